@@ -1,0 +1,10 @@
+from .datasets import load_dataset as load_dataset
+from .errors import InputError as InputError
+from .graph_file import read_graphs as read_graphs
+from .graph_file import write_graphs as write_graphs
+from .graph_set import GraphSet as GraphSet
+from .records import from_records as from_records
+from .scene_graph import SceneGraph as SceneGraph
+from .triplets import TripletCounts as TripletCounts
+from .vocabulary import Vocabulary as Vocabulary
+from .word_vectors import embed_names as embed_names

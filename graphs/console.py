@@ -1,0 +1,50 @@
+"""Terminal output. Results go to standard output, notes and progress to standard error."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+from rich.console import Console
+from rich.progress import track
+from rich.table import Table
+
+Item = TypeVar("Item")
+
+# Markup and emoji codes are off: a label such as "[red]" or ":dog:" is text.
+results = Console(markup=False, emoji=False, highlight=False)
+notes = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def note(message: str) -> None:
+    notes.print(message, soft_wrap=True)
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """The first few names for a note, and how many more there are."""
+    listed = ", ".join(map(repr, names[:most]))
+    return listed if len(names) <= most else f"{listed} and {len(names) - most} more"
+
+
+def progress(items: Iterable[Item], description: str, *, total: int | None = None, show: bool = True) -> Iterable[Item]:
+    """Yield `items` under a progress bar, which appears only on a terminal."""
+    if not (show and notes.is_terminal):
+        return items
+    return track(items, description, total=total, console=notes, transient=True)
+
+
+def print_json(result: dict[str, Any]) -> None:
+    print(json.dumps(result, indent=1, allow_nan=False))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, title: str | None = None) -> None:
+    """Print rows, with floats to one decimal and `None` as a dash. Columns of numbers align right."""
+    rows = list(rows)
+    table = Table(title=title, title_justify="left", box=None, pad_edge=False)
+    for column, name in enumerate(header):
+        is_text = all(isinstance(row[column], str) for row in rows)
+        table.add_column(name, justify="left" if is_text else "right", overflow="fold")
+    for row in rows:
+        table.add_row(
+            *("-" if cell is None else f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row)
+        )
+    results.print(table)

@@ -1,0 +1,27 @@
+"""The one error that a user's mistake raises."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+
+class InputError(ValueError):
+    """Bad input. Its message names the file, place and cause; the command line prints it and exits with 2."""
+
+
+def describe(error: "ValidationError") -> str:
+    """The first fault of a validation, as `objects[2].box: cause`."""
+    fault = error.errors(include_url=False)[0]
+    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"]).lstrip(".")
+    cause = fault["msg"].removeprefix("Value error, ")
+    if place and isinstance(fault["input"], str | int | float):
+        cause += f", got {fault['input']!r:.60}"
+    return f"{place}: {cause}" if place else cause
+
+
+def nearest_names(name: str, known: Iterable[str]) -> str:
+    """The known names that are spelled most like `name`, for a message."""
+    return ", ".join(map(repr, get_close_matches(name, list(known), n=3, cutoff=0)))

@@ -1,0 +1,17 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+Split = Literal["train", "val", "test"]
+DEFAULT_VECTORS = "glove-wiki-gigaword-200"
+VECTORS_HELP = "Word vectors: a gensim-data name, a GloVe or word2vec file, or hf:MODEL."
+
+Data = Annotated[Path, typer.Argument(metavar="DATA", help="A graph file or a dataset's folder.")]
+Images = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder that holds the images.")]
+Counts = Annotated[Path | None, typer.Option(metavar="DATA", help="Count training triplets in this dataset.")]
+Vectors = Annotated[str, typer.Option(help=VECTORS_HELP)]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seed of all that is random.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]

@@ -1,0 +1,262 @@
+"""Records, the dictionaries that the lines of a graph file hold, to and from tensors."""
+
+import json
+import math
+import os
+import unicodedata
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, NotRequired
+
+import numpy as np
+import torch
+from pydantic import ConfigDict, Field, StringConstraints, TypeAdapter, ValidationError, with_config
+from torch import Tensor
+from typing_extensions import TypedDict
+
+from graphs.errors import InputError, describe
+from graphs.graph_set import GraphSet
+from graphs.vocabulary import UNLABELLED, Vocabulary, name_key, positions, renumber
+
+Record = dict[str, Any]
+
+_SPLITS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+    "": "",
+}
+_CONFIG = ConfigDict(extra="allow", allow_inf_nan=False, coerce_numbers_to_str=True)
+_Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+_Number = Annotated[float, Field(gt=-1e9, lt=1e9)]
+_Score = Annotated[float, Field(ge=0, lt=1e9)]
+_Side = Annotated[int, Field(gt=0, lt=10**9)]
+
+
+@with_config(_CONFIG)
+class _Object(TypedDict):
+    label: NotRequired[_Name | None]
+    box: Annotated[list[_Number], Field(min_length=4, max_length=4)]
+    score: NotRequired[_Score | None]
+    original: NotRequired[_Name | None]
+
+
+@with_config(_CONFIG)
+class _Relation(TypedDict):
+    subject: int
+    predicate: _Name
+    object: int
+    score: NotRequired[_Score | None]
+
+
+@with_config(_CONFIG)
+class _Line(TypedDict):
+    id: _Name
+    image: NotRequired[str | None]
+    width: NotRequired[_Side | None]
+    height: NotRequired[_Side | None]
+    split: NotRequired[str | None]
+    objects: NotRequired[list[_Object] | None]
+    relations: NotRequired[list[_Relation] | None]
+
+
+_LINE = TypeAdapter(_Line)
+_LINE_KEYS, _OBJECT_KEYS, _RELATION_KEYS = (frozenset(kind.__annotations__) for kind in (_Line, _Object, _Relation))
+
+
+class GraphSetBuilder:
+    """Checks records one at a time and packs them into a `GraphSet`, so that a reader never holds them all.
+
+    Args:
+        source: Names the graphs in messages.
+        image_folder: What `image` is relative to.
+        vocabulary: Names to keep even if no graph uses them, as a published dataset lists them.
+    """
+
+    def __init__(self, source: str, *, image_folder: Path = Path(), vocabulary: Vocabulary | None = None) -> None:
+        self._source = source
+        self._image_folder = image_folder.resolve()
+        self._objects = _Spellings(vocabulary.objects if vocabulary else ())
+        self._predicates = _Spellings(vocabulary.predicates if vocabulary else ())
+        self._place_of_id: dict[str, str] = {}
+        self._paths: list[str] = []
+        self._splits: list[str] = []
+        self._extras: list[str] = []
+        self._sizes, self._labels, self._originals, self._pairs, self._kinds = (array("q") for _ in range(5))
+        self._boxes, self._scores, self._edge_scores = (array("f") for _ in range(3))
+        self._node_ptr, self._edge_ptr = array("q", [0]), array("q", [0])
+
+    def add(self, record: object, place: str) -> None:
+        """Add one record. `place`, such as "line 3", says where in the source it stands."""
+        line = self._check(record, place)
+        objects, relations = line.get("objects") or [], line.get("relations") or []
+        first_node = self._node_ptr[-1]
+        for item in objects:
+            self._boxes.extend(item["box"])
+            self._labels.append(self._objects[item.get("label")])
+            self._originals.append(self._objects[item.get("original")])
+            self._scores.append(math.nan if (score := item.get("score")) is None else score)
+        for relation in relations:
+            self._pairs.extend((first_node + relation["subject"], first_node + relation["object"]))
+            self._kinds.append(self._predicates[relation["predicate"]])
+            self._edge_scores.append(math.nan if (score := relation.get("score")) is None else score)
+        self._node_ptr.append(len(self._labels))
+        self._edge_ptr.append(len(self._kinds))
+        self._place_of_id[line["id"]] = place
+        image = (line.get("image") or "").replace("\\", "/")
+        self._paths.append(image and os.path.normpath(os.path.join(self._image_folder, image)))  # noqa: PTH118
+        self._splits.append(_SPLITS[name_key(line.get("split") or "")])
+        self._sizes.extend((line.get("width") or 0, line.get("height") or 0))
+        self._extras.append(_unknown_keys(line))
+
+    def build(self) -> GraphSet:
+        labels, kinds = _tensor(self._labels), _tensor(self._kinds)
+        objects, object_index = self._objects.merged(labels)
+        predicates, predicate_index = self._predicates.merged(kinds)
+        return GraphSet(
+            source=self._source,
+            vocabulary=Vocabulary(objects, predicates),
+            image_id=list(self._place_of_id),
+            image_path=self._paths,
+            split=self._splits,
+            extras=self._extras,
+            image_size=_tensor(self._sizes).view(-1, 2),
+            node_ptr=_tensor(self._node_ptr),
+            boxes=_tensor(self._boxes).view(-1, 4),
+            y=renumber(labels, object_index),
+            score=_tensor(self._scores),
+            original=renumber(_tensor(self._originals), object_index),
+            edge_ptr=_tensor(self._edge_ptr),
+            edge_index=_tensor(self._pairs).view(-1, 2).t().contiguous(),
+            edge_type=predicate_index[kinds],
+            edge_score=_tensor(self._edge_scores),
+        )
+
+    def place(self, index: int) -> str:
+        """Where the record that was added as number `index` stands."""
+        return f"{self._source}, {list(self._place_of_id.values())[index]}"
+
+    def _check(self, record: object, place: str) -> _Line:
+        where = f"{self._source}, {place}"
+        try:
+            line = _LINE.validate_python(record)
+        except ValidationError as error:
+            raise InputError(f"{where}: {describe(error)}") from None
+        if line["id"] in self._place_of_id:
+            raise InputError(f"{where}: the id {line['id']!r} is already used by {self._place_of_id[line['id']]}")
+        if name_key(line.get("split") or "") not in _SPLITS:
+            raise InputError(f"{where}: split is {line['split']!r}; it must be train, val or test")
+        count = len(line.get("objects") or [])
+        for row, relation in enumerate(line.get("relations") or []):
+            for role, index in (("subject", relation["subject"]), ("object", relation["object"])):
+                if not 0 <= index < count:
+                    raise InputError(
+                        f"{where}: relations[{row}].{role} is {index}, but there are {count} objects, numbered from 0"
+                    )
+        return line
+
+
+def from_records(records: Iterable[Mapping[str, Any]], *, source: str = "the records") -> GraphSet:
+    """Graphs from dictionaries that are shaped like the lines of a graph file."""
+    builder = GraphSetBuilder(source)
+    for number, record in enumerate(records, start=1):
+        builder.add(record, f"record {number}")
+    return builder.build()
+
+
+def to_records(graphs: GraphSet) -> Iterator[Record]:
+    """Each graph as a record. What a graph does not know is left out."""
+    objects, predicates = (*graphs.vocabulary.objects, None), graphs.vocabulary.predicates  # UNLABELLED reads None
+    for chunk in graphs.chunks(256):
+        nodes = [
+            _present(label=objects[label], box=box, score=score, original=objects[original])
+            for label, box, score, original in zip(
+                chunk.y.tolist(), _numbers(chunk.boxes), _numbers(chunk.score), chunk.original.tolist(), strict=True
+            )
+        ]
+        subjects, targets = (chunk.edge_index - chunk.node_ptr[chunk.edge_graph]).tolist()
+        edges = [
+            _present(subject=subject, predicate=predicates[kind], object=target, score=score)
+            for subject, kind, target, score in zip(
+                subjects, chunk.edge_type.tolist(), targets, _numbers(chunk.edge_score), strict=True
+            )
+        ]
+        node_ptr, edge_ptr = chunk.node_ptr.tolist(), chunk.edge_ptr.tolist()
+        for index, (width, height) in enumerate(chunk.image_size.tolist()):
+            record = _present(
+                id=chunk.image_id[index],
+                image=chunk.image_path[index] or None,
+                width=width or None,
+                height=height or None,
+                split=chunk.split[index] or None,
+                objects=nodes[node_ptr[index] : node_ptr[index + 1]],
+                relations=edges[edge_ptr[index] : edge_ptr[index + 1]],
+            )
+            yield _with_extras(record, chunk.extras[index])
+
+
+class _Spellings(dict[str | None, int]):
+    """Numbers names as they come."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        super().__init__({None: UNLABELLED})
+        for name in names:
+            self.setdefault(name, len(self) - 1)
+
+    def __missing__(self, name: str) -> int:
+        self[name] = len(self) - 1
+        return self[name]
+
+    def merged(self, used: Tensor) -> tuple[tuple[str, ...], Tensor]:
+        """The sorted names, each in its commonest spelling, and the new index of every spelling."""
+        spellings = [unicodedata.normalize("NFC", name) for name in self if name is not None]
+        uses: Counter[str] = Counter()
+        counts = torch.bincount(used[used != UNLABELLED], minlength=len(spellings)).tolist()
+        for name, count in zip(spellings, counts, strict=True):
+            uses[name] += count
+        # The last spelling of a name wins. Among equally common ones, lower case sorts last.
+        commonest = {name_key(name): name for name in sorted(uses, key=lambda name: (uses[name], name))}
+        names = tuple(commonest[key] for key in sorted(commonest))
+        return names, positions(spellings, names)
+
+
+def _tensor(values: array) -> Tensor:
+    return torch.tensor(np.asarray(values))
+
+
+def _numbers(values: Tensor) -> list[Any]:
+    """float32 values as they were written: 193.8, not 193.8000030517578. NaN becomes None."""
+    floats = values.numpy()
+    whole, missing = floats == floats.round(), np.isnan(floats)
+    numbers = np.full(floats.shape, None, dtype=object)
+    numbers[whole] = floats[whole].astype(int)
+    numbers[~whole & ~missing] = floats[~whole & ~missing].astype(str).astype(float)
+    return numbers.tolist()
+
+
+def _present(**fields: Any) -> Record:
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def _unknown_keys(line: Mapping[str, Any]) -> str:
+    """JSON of a record's unknown keys. Those of its objects and relations stand under their row numbers."""
+    extras = {key: value for key, value in line.items() if key not in _LINE_KEYS}
+    for part, known in (("objects", _OBJECT_KEYS), ("relations", _RELATION_KEYS)):
+        rows = {
+            row: {key: value for key, value in item.items() if key not in known}
+            for row, item in enumerate(line.get(part) or [])
+            if not known.issuperset(item)
+        }
+        if rows:
+            extras[part] = rows
+    return json.dumps(extras) if extras else ""
+
+
+def _with_extras(record: Record, extras: str) -> Record:
+    unknown = json.loads(extras or "{}")
+    for part in ("objects", "relations"):
+        for row, keys in unknown.pop(part, {}).items():
+            record[part][int(row)].update(keys)
+    return record | unknown

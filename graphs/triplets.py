@@ -1,0 +1,84 @@
+"""How often each (subject class, predicate, object class) occurs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from graphs.datasets import load_dataset
+from graphs.graph_set import GraphSet
+from graphs.vocabulary import Vocabulary, positions
+
+# The test subsets, by the lowest and highest training count of their triplets.
+SHOTS = {"zero_shot": (0, 0), "10_shot": (1, 10), "100_shot": (11, 100)}
+_BASE = 2**21  # three indices below it fit one int64
+
+
+def triplet_keys(triplets: Tensor) -> Tensor:
+    """[T, 3] triplets as [T] integers that sort as the triplets do."""
+    return (triplets[:, 0] * _BASE + triplets[:, 1]) * _BASE + triplets[:, 2]
+
+
+@dataclass(frozen=True, eq=False)
+class TripletCounts:
+    """Sparse counts: memory follows the triplets that occur, not classes² × predicates."""
+
+    vocabulary: Vocabulary
+    triplets: Tensor  # [T, 3] distinct and sorted
+    counts: Tensor  # [T]
+
+    @classmethod
+    def of(cls, graphs: GraphSet) -> "TripletCounts":
+        """Count every relation row, repeats included."""
+        keys, counts = triplet_keys(graphs.require_labels().triplets).unique(return_counts=True)
+        return cls(graphs.vocabulary, torch.stack([keys // _BASE**2, keys // _BASE % _BASE, keys % _BASE], 1), counts)
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def lookup(self, triplets: Tensor) -> Tensor:
+        """The count of each of [T, 3] triplets, numbered as in `vocabulary`; 0 for any that is not there."""
+        keys = triplet_keys(triplets)
+        if not len(self):
+            return torch.zeros_like(keys)
+        rows = torch.searchsorted(self._keys, keys).clamp(max=len(self) - 1)
+        return torch.where((self._keys[rows] == keys) & (triplets >= 0).all(dim=1), self.counts[rows], 0)
+
+    def of_relations(self, graphs: GraphSet) -> Tensor:
+        """[E] the count of each relation of graphs in any vocabulary."""
+        if graphs.vocabulary == self.vocabulary:
+            return self.lookup(graphs.triplets)
+        triplets = graphs.triplets
+        objects = positions([*graphs.vocabulary.objects, ""], self.vocabulary.objects)  # "" is read by UNLABELLED
+        predicates = positions(graphs.vocabulary.predicates, self.vocabulary.predicates)
+        return self.lookup(
+            torch.stack([objects[triplets[:, 0]], predicates[triplets[:, 1]], objects[triplets[:, 2]]], 1)
+        )
+
+    @cached_property
+    def _keys(self) -> Tensor:
+        return triplet_keys(self.triplets)
+
+
+def counted_splits(scored_split: str) -> tuple[str, ...]:
+    """The splits whose triplets count as seen when `scored_split` is scored."""
+    return ("train",) if scored_split == "val" else ("train", "val")
+
+
+def seen_counts(dataset: GraphSet, scored_split: str, *, instead: Path | None = None) -> TripletCounts | None:
+    """The counts that define a split's shot subsets, or None if there is no training graph to count.
+
+    Args:
+        instead: Another dataset to count in, as `--counts` gives it.
+    """
+    if instead is not None:
+        dataset = load_dataset(instead)
+        dataset.require_split("train")
+    return TripletCounts.of(dataset.in_split(*counted_splits(scored_split))) if "train" in dataset.split else None
+
+
+def shot_masks(counts: Tensor) -> dict[str, Tensor]:
+    """For each shot subset, which of the relations with these training counts belong to it."""
+    return {name: (counts >= lowest) & (counts <= highest) for name, (lowest, highest) in SHOTS.items()}

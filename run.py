@@ -1,0 +1,36 @@
+"""The command line: `python run.py`, installed as `sgg`."""
+
+import sys
+import warnings
+
+import typer
+
+import graphs.commands
+import perturb.commands
+import plausibility.commands
+import sgg.commands
+from graphs.console import note
+from graphs.errors import InputError
+
+app = typer.Typer(
+    help="Scene graph generation that holds up on unseen compositions and corrupted images.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for package in (sgg, graphs, perturb, plausibility):
+    app.add_typer(package.commands.app)
+
+
+def main() -> None:
+    # Importing torch_geometric raises this, and no user can act on it.
+    warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
+    try:
+        app()
+    except (InputError, OSError) as error:
+        note(f"error: {error}")
+        sys.exit(2)
+
+
+if __name__ == "__main__":
+    main()
