@@ -1,0 +1,116 @@
+"""What there is to say about a graph's relations: their rank, training count and verdict against the truth."""
+
+from dataclasses import replace
+from typing import Any
+
+import networkx as nx
+import torch
+from torch import Tensor
+from torchvision.ops import box_iou
+
+from graphs.errors import InputError
+from graphs.graph_set import GraphSet
+from graphs.networks import to_networkx
+from graphs.scene_graph import SceneGraph
+from graphs.triplets import TripletCounts
+from graphs.vocabulary import UNLABELLED
+
+MIN_IOU = 0.5
+Edge = tuple[int, int, dict[str, Any]]
+
+
+def is_predicted(graphs: SceneGraph | GraphSet) -> bool:
+    return not graphs.edge_score.isnan().all()
+
+
+def edges_in_order(network: nx.MultiDiGraph) -> list[Edge]:
+    return sorted(network.edges(data=True), key=lambda edge: edge[2]["row"])
+
+
+def marked_network(
+    graph: SceneGraph,
+    *,
+    counts: TripletCounts | None = None,
+    test_counts: TripletCounts | None = None,
+    truth: SceneGraph | None = None,
+    top: int | None = None,
+) -> nx.MultiDiGraph:
+    """`to_networkx` with more attributes. A prediction keeps its best `top` relations, and `row` is their rank.
+
+    With `truth`, an edge has a `verdict`: right, wrong or missed. Missed relations are added as edges, and those
+    of their objects that the graph lacks as nodes with the verdict missed.
+
+    With `counts`, an edge has its triplet's `count`, and `zero_shot` says that the count is 0 although the triplet
+    is real: by the verdict, or because people labelled it, or because it occurs in `test_counts`.
+    """
+    if top is not None and top < 1:
+        raise InputError(f"top must be at least 1, got {top}")
+    network = to_networkx(graph)
+    edges = edges_in_order(network)
+    shown = GraphSet.from_graphs([graph])
+    is_guess = is_predicted(graph) or truth is not None
+    if is_guess:
+        scores = graph.score.nan_to_num(1)[graph.edge_index].prod(dim=0) * graph.edge_score.nan_to_num(1)
+        best = scores.argsort(descending=True, stable=True)[:top]
+        shown, edges = _with_relations(shown, best), [edges[row] for row in best.tolist()]
+
+    is_real = (shown.original[shown.edge_index] == UNLABELLED).all(dim=0) & (not is_guess)
+    if truth is not None:
+        true = GraphSet.from_graphs([truth]).in_vocabulary(shown.vocabulary)
+        overlap = box_iou(shown.boxes, true.boxes).nan_to_num(0) * (shown.y[:, None] == true.y)  # [N, true N]
+        hits = _hits(shown, true, overlap >= MIN_IOU)
+        is_real, missed = hits.any(dim=1), (~hits.any(dim=0)).nonzero().flatten()
+        _set(edges, "verdict", ["right" if right else "wrong" for right in is_real.tolist()])
+        edges += _missed_edges(network, to_networkx(truth), missed, overlap)
+        shown = GraphSet.concatenate([shown, _with_relations(true, missed)])
+        is_real = torch.cat([is_real, is_real.new_ones(len(missed))])
+        if truth.image_path and not graph.image_path:
+            network.graph["image"] = truth.image_path
+    elif test_counts is not None:
+        is_real |= test_counts.of_relations(shown) > 0
+
+    if counts is not None:
+        seen = counts.of_relations(shown)
+        is_named = (shown.triplets != UNLABELLED).all(dim=1)
+        _set(edges, "count", seen.tolist())
+        _set(edges, "zero_shot", ((seen == 0) & is_real & is_named).tolist())
+    _set(edges, "row", list(range(len(edges))))
+    network.clear_edges()
+    network.add_edges_from(edges)
+    return network
+
+
+def _hits(shown: GraphSet, true: GraphSet, same_object: Tensor) -> Tensor:
+    """[E, true E] whether a relation has a true one's predicate, and the same object at either end."""
+    (subjects, targets), (true_subjects, true_targets) = shown.edge_index, true.edge_index
+    same_ends = same_object[subjects[:, None], true_subjects] & same_object[targets[:, None], true_targets]
+    return same_ends & (shown.edge_type[:, None] == true.edge_type)
+
+
+def _missed_edges(network: nx.MultiDiGraph, truth: nx.MultiDiGraph, rows: Tensor, overlap: Tensor) -> list[Edge]:
+    """These rows of the truth, between nodes of `network`, which gains a node for each object that it lacks."""
+    true_edges = edges_in_order(truth)
+    missed = [true_edges[row] for row in rows.tolist()]
+    node_of = {}
+    for true_node in sorted({node for edge in missed for node in edge[:2]}):
+        if (overlap[:, true_node] >= MIN_IOU).any():
+            node_of[true_node] = int(overlap[:, true_node].argmax())
+        else:
+            node_of[true_node] = len(network)
+            network.add_nodes_from([(len(network), truth.nodes[true_node] | {"verdict": "missed"})])
+    return [(node_of[subject], node_of[target], edge | {"verdict": "missed"}) for subject, target, edge in missed]
+
+
+def _with_relations(one: GraphSet, rows: Tensor) -> GraphSet:
+    return replace(
+        one,
+        edge_ptr=torch.tensor([0, len(rows)]),
+        edge_index=one.edge_index[:, rows],
+        edge_type=one.edge_type[rows],
+        edge_score=one.edge_score[rows],
+    )
+
+
+def _set(edges: list[Edge], name: str, values: list[Any]) -> None:
+    for (_, _, attributes), value in zip(edges, values, strict=True):
+        attributes[name] = value
