@@ -60,6 +60,11 @@ class GraphN(Perturbation):
     def settings(self) -> dict[str, Any]:
         return super().settings | {"top_k": self.top_k, "alpha": self.alpha}
 
+    @property
+    def empty_rate(self) -> float | None:
+        """The percentage of draws that found nothing, or None before the first."""
+        return 100 * self.empty_draws / self.draws if self.draws else None
+
     def _relabel(self, scenes: Scenes, queue: Queue, y: Tensor) -> None:
         places = Places(scenes)
         for_candidate, for_neighbour = self._uniform(len(y)), self._uniform(len(y))
