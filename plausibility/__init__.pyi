@@ -1,0 +1,5 @@
+from .language_model import LanguageModel as LanguageModel
+from .scores import Scores as Scores
+from .scores import score_graphs as score_graphs
+from .selection import real_subsets as real_subsets
+from .settings import Settings as Settings

@@ -1,0 +1,89 @@
+"""A masked language model that scores the label in a query's gap."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from graphs.errors import InputError
+from graphs.hub import loading
+from plausibility.encoding import Encoded, Encoder
+from plausibility.queries import Query
+from plausibility.settings import DEFAULT_MODEL
+
+MAX_TOKENS = 512
+BATCH_TOKENS = 1024
+MAX_PADDING = 0.15  # the share of a query's tokens that may be padding
+GUESSES = 5
+
+
+@dataclass(frozen=True)
+class Answer:
+    query: Query  # cut to what the model saw
+    score: float  # the label's logit, averaged over its word pieces
+    guesses: tuple[str, ...]  # what the model would put in the gap, best first
+
+
+class LanguageModel:
+    """BERT, or another masked language model, by its Hugging Face name or folder. It runs on a GPU if there is one."""
+
+    def __init__(self, name: str = DEFAULT_MODEL) -> None:
+        from transformers import AutoModelForMaskedLM, AutoTokenizer
+
+        with loading(name):
+            model, report = AutoModelForMaskedLM.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
+            self._tokenizer = AutoTokenizer.from_pretrained(name)
+        if report["missing_keys"]:  # transformers has filled them at random
+            raise InputError(f"the model {name!r} has no trained head for masked words; try {DEFAULT_MODEL}")
+        tokenizer = self._tokenizer
+        special = tokenizer.mask_token_id, tokenizer.cls_token_id, tokenizer.sep_token_id, tokenizer.pad_token_id
+        if None in special or len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise InputError(f"the model {name!r} has no tokenizer with words, a mask and BERT's other special tokens")
+        self.name = name
+        self._device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+        self._model = model.to(self._device).eval()
+        max_tokens = min(MAX_TOKENS, tokenizer.model_max_length, model.config.max_position_embeddings)
+        self.encoder = Encoder(tokenizer, max_tokens=max_tokens)
+
+    def answer(self, queries: Sequence[Query]) -> Iterator[tuple[int, Answer]]:
+        """Each query's position and answer, in the order in which they are ready."""
+        encoded = [self.encoder.encode(query) for query in queries]
+        for rows in _batches([len(item.tokens) for item in encoded]):
+            batch = [encoded[row] for row in rows]
+            logits = self._masked_logits(batch).split([len(item.answer) for item in batch])
+            for row, item, gap in zip(rows, batch, logits, strict=True):  # gap: [pieces, V]
+                score = float(gap[torch.arange(len(gap)), item.answer].mean())
+                best = gap.topk(min(GUESSES, gap.shape[1])).indices.T.tolist()  # [guesses, pieces]
+                yield row, Answer(item.query, score, tuple(self._tokenizer.decode(ids).strip() for ids in best))
+
+    @torch.inference_mode()
+    def _masked_logits(self, batch: list[Encoded]) -> Tensor:
+        """[masks, V] the logits at the masks, query after query."""
+        tokens = pad_sequence(
+            [torch.tensor(item.tokens) for item in batch], batch_first=True, padding_value=self._tokenizer.pad_token_id
+        ).to(self._device)
+        masked = tokens == self._tokenizer.mask_token_id
+
+        # Each architecture names its head differently, but all feed it the encoder's output. Keeping the masked
+        # positions alone there saves a fifth of BERT's work and a [tokens, V] tensor.
+        def keep_masked(module: object, inputs: object, output: Any) -> None:
+            output.last_hidden_state = output.last_hidden_state[masked][None]
+
+        with self._model.base_model.register_forward_hook(keep_masked):
+            return self._model(input_ids=tokens, attention_mask=tokens != self._tokenizer.pad_token_id).logits[0].cpu()
+
+
+def _batches(lengths: list[int]) -> Iterator[list[int]]:
+    """Rows of nearly equal length, longest first."""
+    batch: list[int] = []
+    for row in sorted(range(len(lengths)), key=lambda row: -lengths[row]):
+        width = lengths[batch[0]] if batch else 0
+        if (len(batch) + 1) * width > BATCH_TOKENS or lengths[row] < (1 - MAX_PADDING) * width:
+            yield batch
+            batch = []
+        batch.append(row)
+    if batch:
+        yield batch

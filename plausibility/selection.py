@@ -1,0 +1,63 @@
+"""Which graphs of a dataset are compared."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from graphs.errors import InputError
+from graphs.graph_set import GraphSet
+from graphs.segments import pointers
+from graphs.triplets import seen_counts, shot_masks
+from graphs.vocabulary import UNLABELLED
+
+
+def comparable_parts(datasets: Sequence[GraphSet], split: str | None) -> list[GraphSet]:
+    """The graphs to score in each dataset.
+
+    `perturb` changes one split and copies the rest. So without `split`, a perturbed dataset gives the splits that
+    changed, and a real one gives those same splits if it has any of them.
+    """
+    changed = [_perturbed_splits(dataset) for dataset in datasets]
+    parts = []
+    for dataset, own in zip(datasets, changed, strict=True):
+        present = set(dataset.split)
+        splits = own or present & set().union(*changed) or present
+        part = dataset.in_split(*splits) if split is None else dataset.require_split(split)
+        if not len(part.edge_type):
+            raise InputError(f"{dataset.source} has no relation to score in: {', '.join(sorted(set(part.split)))}")
+        parts.append(part.require_labels())
+    return parts
+
+
+def real_subsets(dataset: GraphSet) -> dict[str, GraphSet]:
+    """For each shot subset, the test graphs with their true labels and that subset's relations alone.
+
+    There are none without a training and a test split.
+    """
+    real = true_labels(dataset)
+    if "test" not in real.split or (counts := seen_counts(real, "test")) is None:
+        return {}
+    test = real.in_split("test").require_labels()
+    return {name: _with_relations(test, keep) for name, keep in shot_masks(counts.of_relations(test)).items()}
+
+
+def true_labels(graphs: GraphSet) -> GraphSet:
+    """The graphs as they were before any perturbation."""
+    true = torch.where(graphs.original == UNLABELLED, graphs.y, graphs.original)
+    return replace(graphs, y=true, original=torch.full_like(true, UNLABELLED))
+
+
+def _perturbed_splits(dataset: GraphSet) -> set[str]:
+    return {dataset.split[graph] for graph in dataset.node_graph[dataset.original != UNLABELLED].unique().tolist()}
+
+
+def _with_relations(graphs: GraphSet, keep: Tensor) -> GraphSet:
+    return replace(
+        graphs,
+        edge_ptr=pointers(torch.bincount(graphs.edge_graph[keep], minlength=len(graphs))),
+        edge_index=graphs.edge_index[:, keep],
+        edge_type=graphs.edge_type[keep],
+        edge_score=graphs.edge_score[keep],
+    )

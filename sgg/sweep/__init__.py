@@ -1,0 +1,1 @@
+"""Comparing perturbations and values of α without training."""
