@@ -4,11 +4,14 @@ import gzip
 import logging
 import re
 import sys
-from collections.abc import Sequence
+import zlib
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Sequence
 from contextlib import redirect_stdout
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -16,9 +19,6 @@ from torch.nn.functional import normalize
 from graphs.console import note, some
 from graphs.errors import InputError
 from graphs.hub import loading
-
-if TYPE_CHECKING:
-    from gensim.models import KeyedVectors
 
 _KINDS = "--vectors takes a gensim-data name, a GloVe or word2vec file, or hf:MODEL (such as hf:{})".format(
     "sentence-transformers/all-MiniLM-L6-v2"
@@ -34,11 +34,11 @@ def embed_names(names: Sequence[str], source: str) -> Tensor:
     phrases = [re.sub(r"[-_\s]+", " ", name.lower()).split() for name in names]
     if source.startswith("hf:"):
         return normalize(_encode([" ".join(words) for words in phrases], source.removeprefix("hf:")))
-    table = _read_table(_find(source))
-    vectors = torch.zeros(len(names), table.vector_size)
+    table, size = _read_vectors(_find(source), set(chain.from_iterable(phrases)))
+    vectors = torch.zeros(len(names), size)
     for row, words in enumerate(phrases):
-        if known := [word for word in words if word in table]:
-            vectors[row] = torch.from_numpy(table[known]).mean(dim=0)
+        if known := [table[word] for word in words if word in table]:
+            vectors[row] = torch.from_numpy(np.stack(known)).mean(dim=0)
     if not vectors.isfinite().all():
         raise InputError(f"{source}: a vector holds NaN or infinity")
     if unknown := [name for name, vector in zip(names, vectors, strict=True) if not vector.any()]:
@@ -79,17 +79,47 @@ def _find(source: str) -> Path:
         raise InputError(f"cannot download the word vectors {source!r} ({error}); {_KINDS}") from None
 
 
-def _read_table(path: Path) -> "KeyedVectors":
-    from gensim.models import KeyedVectors
-
+def _read_vectors(path: Path, words: set[str]) -> tuple[dict[str, np.ndarray], int]:
+    """The vectors of those `words` that the file has, and their length."""
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-            first, second = file.readline(2**20).split(), file.readline(2**20).split()
-        has_header = len(first) == 2 and all(field.isdigit() for field in first)
-        is_text = not has_header or (len(second) == int(first[1]) + 1 and b"".join(second[1:]).isascii())
-        return KeyedVectors.load_word2vec_format(str(path), binary=not is_text, no_header=not has_header)
-    except (ValueError, EOFError, OSError, TypeError) as error:
+            lines = (line for line in iter(lambda: file.readline(2**20), b"") if not line.isspace())
+            first, second = next(lines, b"").removeprefix(BOM_UTF8), next(lines, b"")
+            header = first.split()
+            if len(header) != 2 or not all(field.isdigit() for field in header):  # GloVe
+                size = len(header) - 1
+                return _read_rows(chain(filter(None, [first, second]), lines), words, size), size
+            count, size = map(int, header)
+            if len(fields := second.split()) == size + 1 and b"".join(fields[1:]).isascii():
+                return _read_rows(chain([second], lines), words, size, count=count), size
+
+        from gensim.models import KeyedVectors
+
+        table = KeyedVectors.load_word2vec_format(str(path), binary=True)
+        return {word: table[word] for word in words if word in table}, size
+    except (ValueError, EOFError, OSError, zlib.error) as error:
         raise InputError(f"{path}: not a whole GloVe or word2vec file ({error!s:.100})") from None
+
+
+def _read_rows(
+    lines: Iterable[bytes], words: set[str], size: int, *, count: int | None = None
+) -> dict[str, np.ndarray]:
+    """Only the rows that are wanted are parsed: gensim would parse all 400,000 of GloVe's."""
+    if size < 1:
+        raise ValueError("it starts with no vector")
+    wanted, row = {word.encode() for word in words}, 0
+    vectors: dict[str, np.ndarray] = {}
+    for row, line in enumerate(lines, start=1):
+        if line.count(b" ") + line.count(b"\t") < size:
+            raise ValueError(f"vector {row} has fewer than {size} numbers")
+        if row == 1 or line.split(maxsplit=1)[0] in wanted:  # the first row shows whether these are numbers at all
+            word, *numbers = line.rsplit(maxsplit=size)  # a token may hold spaces
+            if len(numbers) < size:
+                raise ValueError(f"vector {row} has fewer than {size} numbers")
+            vectors.setdefault(word.decode(), np.array(numbers, dtype=np.float32))
+    if count is not None and row < count:
+        raise ValueError(f"it has {row:,} of the {count:,} vectors that its first line announces")
+    return vectors
 
 
 def _encode(phrases: list[str], model_name: str) -> Tensor:
