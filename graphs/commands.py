@@ -1,13 +1,52 @@
 """Commands that study and convert datasets."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from graphs import options
 
 app = typer.Typer()
+
+
+@app.command()
+def stats(
+    data: options.Data, counts: options.Counts = None, images: options.Images = None, as_json: options.Json = False
+) -> None:
+    """Show a dataset's sizes, long tail, shot subsets and flaws."""
+    from graphs.console import print_json
+    from graphs.datasets import load_dataset
+    from graphs.stats import dataset_statistics, print_statistics
+
+    statistics = dataset_statistics(load_dataset(data, images=images), counts=counts)
+    (print_json if as_json else print_statistics)(statistics)
+
+
+@app.command()
+def convert(
+    data: options.Data,
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="The file or folder to write.")],
+    to: Annotated[Literal["jsonl", "coco", "psg"], typer.Option(help="The format to write.")] = "jsonl",
+    only: Annotated[
+        Path | None, typer.Option(metavar="IDS", help="A file of the ids to keep, one a line. A split may follow each.")
+    ] = None,
+    top_classes: Annotated[int | None, typer.Option(min=1, metavar="N", help="Keep the N commonest classes.")] = None,
+    top_predicates: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Keep the N commonest predicates.")
+    ] = None,
+    images: options.Images = None,
+) -> None:
+    """Write a dataset, or a part of it, as a graph file, in the COCO style or as PSG."""
+    from graphs.console import note
+    from graphs.conversion import convert_dataset
+
+    graphs, written = convert_dataset(
+        data, out, to=to, only=only, top_classes=top_classes, top_predicates=top_predicates, images=images
+    )
+    note(
+        f"Wrote {len(graphs):,} graphs, {len(graphs.y):,} objects and {len(graphs.edge_type):,} relations to {written}"
+    )
 
 
 @app.command()

@@ -1,5 +1,7 @@
 """Writing files so that nothing is lost."""
 
+import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +24,32 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yield a scratch folder that becomes `path`, which must be new or empty, when the block ends well."""
+    require_empty_folder(path)
+    path = path.resolve()
+    scratch = path.with_name(f"{PARTIAL}{uuid.uuid4().hex}")
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+        if path.exists():
+            path.rmdir()
+        scratch.rename(path)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def require_empty_folder(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise InputError(f"{path} already exists; name a new or empty folder")
+
+
+def relative_path(path: str, folder: Path) -> str:
+    """`path` as a file in `folder` names it, on any system."""
+    return os.path.relpath(path, folder).replace(os.sep, "/")
 
 
 def write_text(path: Path, text: str) -> None:

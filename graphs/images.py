@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from graphs.console import note, progress, some
 from graphs.errors import InputError
 from graphs.graph_set import GraphSet
 
@@ -35,7 +36,8 @@ def to_rgb(image: Image.Image) -> Image.Image:
 def upright_size(path: Path | str) -> tuple[int, int]:
     """The width and height that `read_image` gives, from the file's header."""
     with _opened(path) as stored:
-        turned = stored.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        # Pillow gives the upright size of a TIFF, but the stored size of the other formats.
+        turned = stored.format != "TIFF" and stored.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         return (stored.height, stored.width) if turned else stored.size
 
 
@@ -56,6 +58,25 @@ def with_image_sizes(graphs: GraphSet) -> GraphSet:
                 f"but {path} shows as {size[0]}×{size[1]}; {cause}"
             )
         sizes.append(size)
+    return replace(graphs, image_size=torch.tensor(sizes, dtype=torch.long).view(-1, 2))
+
+
+def with_true_sizes(graphs: GraphSet, *, keep_stated: bool = False) -> GraphSet:
+    """Take the size of every image that opens from the image. Commands that need the others report them.
+
+    Args:
+        keep_stated: Fill in only the sizes that are left out.
+    """
+    sizes, corrected = graphs.image_size.tolist(), []
+    for index, path in enumerate(progress(graphs.image_path, "Reading image sizes")):
+        stated = sizes[index]
+        if not (keep_stated and all(stated)) and Path(path).is_file():
+            with suppress(InputError):
+                sizes[index] = list(upright_size(path))
+            if all(stated) and stated != sizes[index]:
+                corrected.append(graphs.image_id[index])
+    if corrected:
+        note(f"{graphs.source}: the image's own size replaces the stored one for {some(corrected)}")
     return replace(graphs, image_size=torch.tensor(sizes, dtype=torch.long).view(-1, 2))
 
 

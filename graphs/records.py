@@ -16,13 +16,14 @@ from pydantic import ConfigDict, Field, StringConstraints, TypeAdapter, Validati
 from torch import Tensor
 from typing_extensions import TypedDict
 
+from graphs.boxes import misread_boxes
 from graphs.errors import InputError, describe
 from graphs.graph_set import GraphSet
 from graphs.vocabulary import UNLABELLED, Vocabulary, name_key, positions, renumber
 
 Record = dict[str, Any]
 
-_SPLITS = {
+SPLIT_OF_NAME = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
@@ -107,7 +108,7 @@ class GraphSetBuilder:
         self._place_of_id[line["id"]] = place
         image = (line.get("image") or "").replace("\\", "/")
         self._paths.append(image and os.path.normpath(os.path.join(self._image_folder, image)))  # noqa: PTH118
-        self._splits.append(_SPLITS[name_key(line.get("split") or "")])
+        self._splits.append(SPLIT_OF_NAME[name_key(line.get("split") or "")])
         self._sizes.extend((line.get("width") or 0, line.get("height") or 0))
         self._extras.append(_unknown_keys(line))
 
@@ -134,6 +135,14 @@ class GraphSetBuilder:
             edge_score=_tensor(self._edge_scores),
         )
 
+    def build_checked(self) -> GraphSet:
+        """`build`, for a file: its boxes are refused if they seem to follow another convention."""
+        graphs = self.build()
+        if fault := misread_boxes(graphs.boxes):
+            node, cause = fault
+            raise InputError(f"{self.place(int(graphs.node_graph[node]))}: {cause}")
+        return graphs
+
     def place(self, index: int) -> str:
         """Where the record that was added as number `index` stands."""
         return f"{self._source}, {list(self._place_of_id.values())[index]}"
@@ -146,7 +155,7 @@ class GraphSetBuilder:
             raise InputError(f"{where}: {describe(error)}") from None
         if line["id"] in self._place_of_id:
             raise InputError(f"{where}: the id {line['id']!r} is already used by {self._place_of_id[line['id']]}")
-        if name_key(line.get("split") or "") not in _SPLITS:
+        if name_key(line.get("split") or "") not in SPLIT_OF_NAME:
             raise InputError(f"{where}: split is {line['split']!r}; it must be train, val or test")
         count = len(line.get("objects") or [])
         for row, relation in enumerate(line.get("relations") or []):

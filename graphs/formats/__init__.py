@@ -1,0 +1,1 @@
+"""Published dataset formats, one module each. `table.py` knows them by their file names."""

@@ -1,0 +1,181 @@
+"""COCO-style files with `rel_annotations`: a folder for each split, which also holds its images."""
+
+import json
+import os
+import re
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from graphs.console import progress
+from graphs.files import atomic_folder, relative_path
+from graphs.formats.reading import (
+    BACKGROUND,
+    Names,
+    Reading,
+    corners,
+    load_json,
+    other_keys,
+    parsing,
+    relation,
+    stored_size,
+)
+from graphs.graph_set import GraphSet
+from graphs.records import SPLIT_OF_NAME, Record, to_records
+from graphs.vocabulary import name_key
+
+FILE_NAME = "_annotations.coco.json"
+
+
+@dataclass
+class _Image:
+    entry: Record
+    objects: list[Record] = field(default_factory=list)
+    relations: list[Record] = field(default_factory=list)
+    node_of: dict[int, int] = field(default_factory=dict)  # by annotation id
+
+
+def read(folder: Path, annotations: list[Path]) -> GraphSet:
+    images = {file: _read_images(file) for file in annotations}
+    ids = [_graph_id(image.entry) for part in images.values() for image in part]
+    ids_restart = len(set(ids)) < len(ids)  # exporters often number each split from the start
+    reading = Reading(folder)
+    for file, part in images.items():
+        split_folder = file.parent.resolve()
+        for number, image in enumerate(part):
+            with reading.entry(file, f"images[{number}]") as record:
+                name = image.entry.get("file_name")
+                record.update(
+                    other_keys(image.entry, {"file_name", "graph_id"}) | stored_size(image.entry),
+                    id=f"{split_folder.name}-" * ids_restart + _graph_id(image.entry),
+                    image=name and str(split_folder / name),
+                    split=SPLIT_OF_NAME.get(name_key(file.absolute().parent.name)),
+                    objects=image.objects,
+                    relations=image.relations,
+                )
+    return reading.build()
+
+
+def _graph_id(entry: Record) -> str:
+    return str(entry.get("graph_id", entry["id"]))
+
+
+def _read_images(file: Path) -> list[_Image]:
+    with parsing(file):
+        content = load_json(file)
+        items, rows = list(content["annotations"]), list(content["rel_annotations"])
+        classes = Names("category", ((kind["id"], kind["name"]) for kind in content["categories"]))
+        kinds = [
+            (number, kind) if isinstance(kind, str) else (kind["id"], kind["name"])
+            for number, kind in enumerate(content["rel_categories"], start=1)
+        ]
+        predicates, unrelated = Names("predicate", kinds), {number for number, name in kinds if name == BACKGROUND}
+        images: dict[object, _Image] = {}
+        for number, entry in enumerate(content["images"]):
+            if images.setdefault(entry["id"], _Image(entry)).entry is not entry:
+                raise ValueError(f"images[{number}] repeats the id {entry['id']!r}")
+
+    def image_of(row: Record) -> _Image:
+        if row["image_id"] not in images:
+            raise ValueError(f"no image has the id {row['image_id']!r}")
+        return images[row["image_id"]]
+
+    for number, item in enumerate(items):
+        with parsing(file, f"annotations[{number}]"):
+            image = image_of(item)
+            if image.node_of.setdefault(item["id"], len(image.objects)) != len(image.objects):
+                raise ValueError(f"repeats the id {item['id']!r}")
+            box = corners(item["bbox"])
+            implied = [key for key, value in _implied(*map(float, item["bbox"][2:])).items() if item.get(key) == value]
+            others = other_keys(item, {"id", "image_id", "category_id", "bbox", *implied})
+            image.objects.append(others | {"label": classes[item["category_id"]], "box": box})
+    for number, row in enumerate(rows):
+        with parsing(file, f"rel_annotations[{number}]"):
+            image = image_of(row)
+            for key in ("subject_id", "object_id"):
+                if row[key] not in image.node_of:
+                    raise ValueError(f"{key} is {row[key]!r}, which is not the id of an annotation of its image")
+            if row["predicate_id"] not in unrelated:
+                subject, target = image.node_of[row["subject_id"]], image.node_of[row["object_id"]]
+                others = other_keys(row, {"id", "image_id", "subject_id", "object_id", "predicate_id"})
+                image.relations.append(others | relation(subject, target, predicates[row["predicate_id"]]))
+    return list(images.values())
+
+
+def _implied(width: float, height: float) -> Record:
+    """The keys that COCO's tools require of an annotation, as they are for a plain box."""
+    return {"area": width * height, "iscrowd": 0}
+
+
+def write(graphs: GraphSet, folder: Path) -> None:
+    """Write labelled graphs that have splits into a new folder, with copies of the images that exist."""
+    # COCO's ids are integers. Where ours are not, they stand beside them as `graph_id`.
+    numeric = all(re.fullmatch(r"0|[1-9][0-9]{0,14}", image_id) for image_id in graphs.image_id)
+    numbers = {image_id: int(image_id) if numeric else row for row, image_id in enumerate(graphs.image_id, start=1)}
+    with atomic_folder(folder) as scratch:
+        for split in dict.fromkeys(graphs.split):
+            part = graphs.in_split(split)
+            (scratch / split).mkdir()
+            content = _content(part, numbers, _copy_images(part, scratch / split))
+            (scratch / split / FILE_NAME).write_text(json.dumps(content), encoding="utf-8")
+
+
+def _copy_images(graphs: GraphSet, folder: Path) -> dict[str, str]:
+    """Each image's name in `folder`. Subfolders are kept, as they may be all that tells two images apart."""
+    paths = set(filter(None, graphs.image_path))
+    if not paths:
+        return {}
+    present = {path for path in paths if Path(path).is_file()}
+    root = Path(os.path.commonpath([Path(path).parent for path in paths]))
+    names = {path: relative_path(path, root) for path in paths}
+    for path in progress(present, f"Copying the {folder.name} images"):
+        (folder / names[path]).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, folder / names[path])
+    return names
+
+
+def _content(graphs: GraphSet, numbers: dict[str, int], file_names: dict[str, str]) -> Record:
+    # Ids start at 1, since loaders take 0 for background.
+    class_id = {name: number for number, name in enumerate(graphs.vocabulary.objects, start=1)}
+    predicate_id = {name: number for number, name in enumerate(graphs.vocabulary.predicates, start=1)}
+    images: list[Record] = []
+    items: list[Record] = []
+    rows: list[Record] = []
+    for record in to_records(graphs):
+        image_id, first = numbers[record["id"]], len(items) + 1
+        images.append(other_keys(record, {"image", "split", "objects", "relations"}) | {"id": image_id})
+        if str(image_id) != record["id"]:
+            images[-1]["graph_id"] = record["id"]
+        if "image" in record:
+            images[-1]["file_name"] = file_names[record["image"]]
+        for item in record["objects"]:
+            left, top, right, bottom = item["box"]
+            width, height = round(right - left, 9), round(bottom - top, 9)
+            items.append(
+                {
+                    **_implied(width, height),
+                    **other_keys(item, {"label", "box"}),
+                    "id": len(items) + 1,
+                    "image_id": image_id,
+                    "category_id": class_id[item["label"]],
+                    "bbox": [left, top, width, height],
+                }
+            )
+        for row in record["relations"]:
+            rows.append(
+                {
+                    **other_keys(row, {"subject", "predicate", "object"}),
+                    "id": len(rows) + 1,
+                    "image_id": image_id,
+                    "subject_id": first + row["subject"],
+                    "object_id": first + row["object"],
+                    "predicate_id": predicate_id[row["predicate"]],
+                }
+            )
+    return {
+        "images": images,
+        "categories": [{"id": number, "name": name} for name, number in class_id.items()],
+        "rel_categories": [{"id": number, "name": name} for name, number in predicate_id.items()],
+        "annotations": items,
+        "rel_annotations": rows,
+    }

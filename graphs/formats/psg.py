@@ -1,0 +1,91 @@
+"""PSG (Yang et al., 2022), with boxes and without masks. It is also the ground truth of sgbench."""
+
+import json
+from pathlib import Path
+
+from graphs.files import relative_path, write_text
+from graphs.formats.reading import Names, Reading, load_json, other_keys, parsing, relation, stored_size
+from graphs.graph_set import GraphSet
+from graphs.records import Record, to_records
+
+_IMAGE_KEYS = {"image_id", "file_name", "annotations", "segments_info", "relations"}
+
+
+def read(folder: Path, annotations: list[Path]) -> GraphSet:
+    [file] = annotations
+    with parsing(file):
+        content = load_json(file)
+        classes = Names("class", enumerate(content["thing_classes"] + content["stuff_classes"]))
+        predicates = Names("predicate", enumerate(content["predicate_classes"]))
+        # `val_image_ids` is ours: the format has no validation split.
+        split_of = dict.fromkeys(map(str, content.get("val_image_ids", [])), "val")
+        split_of |= dict.fromkeys(map(str, content["test_image_ids"]), "test")
+        images = list(content["data"])
+    reading = Reading(folder, classes, predicates)
+    for number, image in enumerate(images):
+        with reading.entry(file, f"data[{number}]") as record:
+            objects = [
+                other_keys(item, {"bbox", "bbox_mode", "category_id"})
+                | {"label": classes[item["category_id"]], "box": item["bbox"]}
+                for item in image["annotations"]
+            ]
+            if "pan_seg_file_name" in image:  # segments mean something only beside their mask
+                for item, segment in zip(objects, image["segments_info"], strict=True):
+                    item["segment"] = other_keys(segment, {"category_id"})
+            record.update(
+                other_keys(image, _IMAGE_KEYS) | stored_size(image),
+                id=image["image_id"],
+                image=image.get("file_name"),
+                split=split_of.get(str(image["image_id"]), "train"),
+                objects=objects,
+                relations=[relation(subject, target, predicates[kind]) for subject, target, kind in image["relations"]],
+            )
+    return reading.build()
+
+
+def write(graphs: GraphSet, file: Path) -> None:
+    """Write labelled graphs that have splits. Image paths become relative to `file`."""
+    stuff = {
+        item["label"]
+        for record in to_records(graphs)
+        for item in record["objects"]
+        if _segment(item).get("isthing") == 0
+    }
+    things = [name for name in graphs.vocabulary.objects if name not in stuff]
+    class_id = {name: number for number, name in enumerate([*things, *sorted(stuff)])}
+    predicate_id = {name: number for number, name in enumerate(graphs.vocabulary.predicates)}
+    folder = file.parent.resolve()
+
+    def entry(record: Record) -> Record:
+        objects = record["objects"]
+        return {
+            **other_keys(record, {"id", "image", "split", "objects", "relations"}),
+            "image_id": record["id"],
+            **({"file_name": relative_path(record["image"], folder)} if "image" in record else {}),
+            "annotations": [
+                other_keys(item, {"label", "box", "segment"})
+                | {"bbox": item["box"], "category_id": class_id[item["label"]]}
+                for item in objects
+            ],
+            "segments_info": [
+                {"id": number, "isthing": 1, "iscrowd": 0, **_segment(item), "category_id": class_id[item["label"]]}
+                for number, item in enumerate(objects, start=1)
+            ],
+            "relations": [
+                [row["subject"], row["object"], predicate_id[row["predicate"]]] for row in record["relations"]
+            ],
+        }
+
+    content = {
+        "thing_classes": things,
+        "stuff_classes": sorted(stuff),
+        "predicate_classes": graphs.vocabulary.predicates,
+        "test_image_ids": graphs.in_split("test").image_id,
+        "val_image_ids": graphs.in_split("val").image_id,
+        "data": [entry(record) for record in to_records(graphs)],
+    }
+    write_text(file, json.dumps(content))
+
+
+def _segment(item: Record) -> Record:
+    return item["segment"] if isinstance(item.get("segment"), dict) else {}

@@ -1,0 +1,107 @@
+"""What the readers of published formats share."""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import ijson
+
+from graphs.console import note
+from graphs.errors import InputError
+from graphs.graph_set import GraphSet
+from graphs.records import GraphSetBuilder, Record
+from graphs.vocabulary import Vocabulary
+
+BACKGROUND = "__background__"
+
+
+class Names(dict[Any, str]):
+    """Names by the ids that a dataset gives them."""
+
+    def __init__(self, kind: str, names: Iterable[tuple[Any, str]]) -> None:
+        super().__init__((number, name.strip()) for number, name in names if name != BACKGROUND)
+        self._kind = kind
+
+    def __missing__(self, number: object) -> str:
+        raise ValueError(f"no {self._kind} has the id {number!r}")
+
+
+class Reading:
+    """Collects a dataset's records, and says at the end what they could not hold."""
+
+    def __init__(self, folder: Path, classes: Names | None = None, predicates: Names | None = None) -> None:
+        listed = Vocabulary(*(tuple(names.values()) if names else () for names in (classes, predicates)))
+        self._folder = folder
+        self._builder = GraphSetBuilder(str(folder), image_folder=folder, vocabulary=listed)
+        self.left_out: Counter[str] = Counter()
+
+    @contextmanager
+    def entry(self, file: Path, place: str) -> Iterator[Record]:
+        """Yield a record to fill from one entry of `file`."""
+        record: Record = {}
+        with parsing(file, place):
+            yield record
+        self._builder.add(record, f"{file.relative_to(self._folder)}, {place}")
+
+    def build(self) -> GraphSet:
+        for cause, count in (+self.left_out).items():
+            note(f"{self._folder}: left out {count:,} {cause}")
+        return self._builder.build_checked()
+
+
+@contextmanager
+def parsing(file: Path, place: str = "") -> Iterator[None]:
+    """Turn what goes wrong while `file` is taken apart into a message that names it."""
+    where = f"{file}, {place}" if place else file
+    try:
+        yield
+    except InputError:
+        raise
+    except (json.JSONDecodeError, ijson.JSONError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"{where}: not valid JSON, or cut short: {str(error).splitlines()[0]}") from None
+    except KeyError as error:
+        raise InputError(f"{where}: the key {error} is missing") from None
+    except (TypeError, AttributeError, IndexError) as error:
+        raise InputError(f"{where}: not laid out as this format is ({error})") from None
+    except (ValueError, OSError) as error:
+        raise InputError(f"{where}: {error}") from None
+
+
+def load_json(file: Path) -> Any:
+    with parsing(file):
+        return json.loads(file.read_bytes())
+
+
+def stream_list(file: Path) -> Iterator[Any]:
+    """The items of a JSON list that may be too large to hold."""
+    with parsing(file), file.open("rb") as stream:
+        yield from ijson.items(stream, "item", use_float=True)
+
+
+def stream_mapping(file: Path) -> Iterator[tuple[str, Any]]:
+    """The keys and values of a JSON object that may be too large to hold."""
+    with parsing(file), file.open("rb") as stream:
+        yield from ijson.kvitems(stream, "", use_float=True)
+
+
+def corners(box: Iterable[float]) -> list[float]:
+    """x, y, width, height as left, top, right, bottom."""
+    left, top, width, height = map(float, box)
+    return [left, top, left + width, top + height]
+
+
+def relation(subject: int, target: int, predicate: str) -> Record:
+    return {"subject": subject, "predicate": predicate, "object": target}
+
+
+def stored_size(entry: Mapping[str, Any]) -> Record:
+    """An entry's width and height. Tools write 0 for a size that they do not know."""
+    return {side: entry.get(side) or None for side in ("width", "height")}
+
+
+def other_keys(entry: Mapping[str, Any], known: Collection[str]) -> Record:
+    """What an entry holds besides the `known` keys, without empty lists."""
+    return {key: value for key, value in entry.items() if key not in known and value != []}

@@ -1,0 +1,58 @@
+import pytest
+
+from graphs.datasets import read_dataset
+from graphs.errors import InputError
+
+FILE = "_annotations.coco.json"
+ROW = {"id": 0, "image_id": 1, "subject_id": 11, "object_id": 10, "predicate_id": 1}
+MAT = {"id": 10, "image_id": 1, "category_id": 2, "bbox": [0, 30, 90, 40]}
+COCO = {
+    "images": [{"id": 1, "file_name": "a.jpg", "width": 100, "height": 80}],
+    "categories": [{"id": 0, "name": "cat"}, {"id": 2, "name": "mat"}],
+    "rel_categories": [{"id": 0, "name": "__background__"}, {"id": 1, "name": "on"}],
+    "annotations": [MAT, {"id": 11, "image_id": 1, "category_id": 0, "bbox": [5, 8, 40, 30]}],
+    "rel_annotations": [ROW, ROW | {"predicate_id": 0}],
+}
+
+
+def test_relations_name_annotation_ids_and_background_is_known_by_name(dataset):
+    folder = dataset({f"valid/{FILE}": COCO})
+
+    [graph] = read_dataset(folder)
+
+    assert graph.triplets() == [("cat", "on", "mat")]
+    assert graph.boxes.tolist() == [[0, 30, 90, 70], [5, 8, 45, 38]]
+    assert (graph.image_id, graph.split, graph.image_path) == ("1", "val", str(folder / "valid" / "a.jpg"))
+
+
+def test_plain_predicate_names_are_numbered_from_one(dataset):
+    [graph] = read_dataset(dataset({FILE: COCO | {"rel_categories": ["on", "by"], "rel_annotations": [ROW]}}))
+
+    assert (graph.triplets(), graph.split) == ([("cat", "on", "mat")], "")
+
+
+def test_ids_that_restart_in_each_split_are_told_apart(dataset):
+    folder = dataset({f"train/{FILE}": COCO, f"test/{FILE}": COCO})
+
+    assert read_dataset(folder).image_id == ["test-1", "train-1"]
+    assert read_dataset(folder / "test").split == read_dataset(folder / "test" / FILE).split == ["test"]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"rel_annotations": [ROW | {"subject_id": 0}]}, r"rel_annotations\[0\]: subject_id is 0, which is not the id"),
+        ({"rel_annotations": [ROW | {"predicate_id": 5}]}, "no predicate has the id 5"),
+        ({"annotations": [MAT | {"image_id": 4}]}, r"annotations\[0\]: no image has the id 4"),
+        ({"annotations": [MAT, MAT]}, r"annotations\[1\]: repeats the id 10"),
+        ({"images": COCO["images"] * 2}, r"images\[1\] repeats the id 1"),
+    ],
+)
+def test_broken_references_are_named(dataset, change, cause):
+    with pytest.raises(InputError, match=cause):
+        read_dataset(dataset({FILE: COCO | change}))
+
+
+def test_plain_coco_is_refused(dataset):
+    with pytest.raises(InputError, match="the key 'rel_annotations' is missing"):
+        read_dataset(dataset({FILE: {key: COCO[key] for key in ("images", "categories", "annotations")}}))

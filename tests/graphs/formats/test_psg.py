@@ -1,0 +1,60 @@
+import json
+
+import pytest
+from PIL import Image
+
+from graphs.datasets import read_dataset
+from graphs.errors import InputError
+
+IMAGE = {
+    "image_id": "77",
+    "file_name": "val2017/1.jpg",
+    "pan_seg_file_name": "panoptic_val2017/1.png",
+    "width": 100,
+    "height": 80,
+    "annotations": [{"bbox": [5, 8, 45, 38], "category_id": 0}, {"bbox": [0, 30, 90, 70], "category_id": 1}],
+    "segments_info": [
+        {"id": 11, "category_id": 0, "isthing": 1, "iscrowd": 0, "area": 900},
+        {"id": 12, "category_id": 1, "isthing": 0, "iscrowd": 0, "area": 3000},
+    ],
+    "relations": [[0, 1, 0]],
+}
+PSG = {
+    "thing_classes": ["zebra"],
+    "stuff_classes": ["floor"],
+    "predicate_classes": ["on"],
+    "test_image_ids": ["77"],
+    "data": [IMAGE, IMAGE | {"image_id": "78", "relations": []}],
+}
+
+
+def test_stuff_follows_things_and_boxes_are_corners(dataset):
+    graphs = read_dataset(dataset({"psg.json": PSG}))
+
+    assert graphs[0].triplets() == [("zebra", "on", "floor")]
+    assert graphs[0].boxes.tolist() == [[5, 8, 45, 38], [0, 30, 90, 70]]
+    assert graphs.split == ["test", "train"]
+
+
+def test_a_mask_is_never_taken_for_the_photo(dataset):
+    folder = dataset({"psg.json": PSG})
+    (folder / "panoptic_val2017").mkdir()
+    Image.new("RGB", (100, 80)).save(folder / "panoptic_val2017" / "1.png")
+
+    assert read_dataset(folder).image_path[0] == str(folder / "val2017" / "1.jpg")
+
+
+def test_boxes_in_cocos_convention_are_refused(dataset):
+    image = IMAGE | {"annotations": [{"bbox": [50, 40, 10, 10], "category_id": 0}] * 2}
+
+    with pytest.raises(InputError, match=r"data\[0\]: .* x, y, width, height"):
+        read_dataset(dataset({"psg.json": PSG | {"data": [image]}}))
+
+
+def test_psg_survives_a_graph_file(dataset, cli):
+    folder = dataset({"psg.json": PSG})
+
+    assert cli("convert", folder, folder / "ours.jsonl").status == 0
+    assert cli("convert", folder / "ours.jsonl", folder / "again.json", "--to", "psg").status == 0
+
+    assert json.loads((folder / "again.json").read_bytes()) == PSG | {"val_image_ids": []}

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from graphs import images
+from graphs.errors import InputError
+from graphs.images import read_image, upright_size, with_image_sizes
+from graphs.records import from_records
+
+GREY = Image.new("RGB", (6, 4), (102, 102, 102))
+
+
+@pytest.mark.parametrize(
+    ("image", "name", "kind"),
+    [
+        (GREY.convert("L"), "a.JPG", "JPEG"),
+        (GREY.convert("CMYK"), "a.jpg", "JPEG"),
+        (GREY.convert("RGBA"), "a.png", "PNG"),
+        (GREY.convert("LA"), "a.png", "PNG"),
+        (GREY.quantize(), "a.png", "PNG"),
+        (GREY.quantize(), "a.jpg", "GIF"),
+        (GREY, "a.webp", "WEBP"),
+        (Image.fromarray(np.full((4, 6), 102 * 257, np.uint16)), "a.png", "PNG"),
+        (Image.fromarray(np.full((4, 6), 102 * 257, ">u2")), "a.tif", "TIFF"),
+    ],
+)
+def test_every_mode_gives_the_same_rgb(tmp_path, image, name, kind):
+    image.save(tmp_path / name, kind)
+
+    np.testing.assert_allclose(np.asarray(read_image(tmp_path / name), float), np.asarray(GREY), atol=2)
+
+
+def test_what_is_transparent_is_white(tmp_path):
+    Image.new("RGBA", (2, 2)).save(tmp_path / "a.png")
+
+    assert read_image(tmp_path / "a.png").getpixel((0, 0)) == (255, 255, 255)
+
+
+def phone_photo(path):
+    """Stored 32 wide and 16 high with a white left half, which is the top when upright."""
+    image, exif = Image.new("RGB", (32, 16)), Image.Exif()
+    image.paste("white", (0, 0, 16, 16))
+    exif[ExifTags.Base.Orientation] = 6
+    image.save(path, exif=exif)
+    return path
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+def test_exif_orientation_6_is_turned_upright(tmp_path, suffix):
+    path = phone_photo(tmp_path / f"a.{suffix}")
+
+    image = read_image(path)
+
+    assert image.size == upright_size(path) == (16, 32)
+    assert image.getpixel((12, 4))[0] > 240
+    assert image.getpixel((4, 28))[0] < 15
+
+
+def test_bad_files_are_named(tmp_path, monkeypatch):
+    Image.effect_noise((64, 64), 50).save(tmp_path / "good.jpg")
+    whole = (tmp_path / "good.jpg").read_bytes()
+    (tmp_path / "half.jpg").write_bytes(whole[: len(whole) // 2])
+    (tmp_path / "empty.jpg").touch()
+    for name, cause in (("half", "unreadable image"), ("empty", "not an image"), ("gone", "no such image")):
+        with pytest.raises(InputError, match=f"{name}.jpg: {cause}"):
+            read_image(tmp_path / f"{name}.jpg")
+
+    monkeypatch.setattr(images, "MAX_PIXELS", 4000)
+    with pytest.raises(InputError, match="more than the limit of 4,000 pixels"):
+        upright_size(tmp_path / "good.jpg")
+
+
+def test_sizes_are_filled_in_or_checked(tmp_path):
+    line = {"id": "a", "image": str(phone_photo(tmp_path / "a.jpg"))}
+
+    assert with_image_sizes(from_records([line])).image_size.tolist() == [[16, 32]]
+    for change, cause in (
+        ({"width": 32, "height": 16}, "upright frame"),
+        ({"width": 8, "height": 16}, "resized"),
+        ({"image": None}, "names no image"),
+    ):
+        with pytest.raises(InputError, match=f"id 'a': .*{cause}"):
+            with_image_sizes(from_records([line | change]))
