@@ -135,6 +135,15 @@ class GraphSet(Sequence[SceneGraph]):
             edge_index=self.edge_index[:, edges] + (node_ptr[:-1] - self.node_ptr[chosen])[edge_graph],
         )
 
+    def with_relations(self, rows: Tensor) -> "GraphSet":
+        """The same graphs with only these relations. `rows` are sorted by graph, and may reorder within one."""
+        return replace(
+            self,
+            **{name: getattr(self, name)[rows] for name in _EDGE_TENSORS},
+            edge_ptr=pointers(torch.bincount(self.edge_graph[rows], minlength=len(self))),
+            edge_index=self.edge_index[:, rows],
+        )
+
     def in_split(self, *splits: str) -> "GraphSet":
         """The graphs of these splits; there may be none."""
         return self.select([index for index, split in enumerate(self.split) if split in splits])

@@ -1,0 +1,6 @@
+from .evaluation.recall import score_predictions as score_predictions
+from .runs import Run as Run
+from .runs import load as load
+from .settings import PRESETS as PRESETS
+from .settings import Settings as Settings
+from .training.train import train as train

@@ -1,0 +1,88 @@
+"""Devices, precision, processes, and loading ahead of them."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from graphs.errors import InputError
+from sgg.choices import Device, Precision
+
+if TYPE_CHECKING:
+    from lightning_fabric import Fabric
+
+Item = TypeVar("Item")
+
+
+def pick_device(device: Device) -> torch.device:
+    if device == "cuda" and not torch.cuda.is_available():
+        raise InputError("--device cuda: this build of torch finds no CUDA device")
+    return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    """Whether the hardware has bf16 instructions. Emulated, bf16 is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+
+
+def launch(*, device: Device = "auto", devices: int = 1, precision: Precision = "fp32") -> "Fabric":
+    """Start `devices` processes that each run this program, or join those that `torchrun` started."""
+    from lightning_fabric import Fabric
+    from lightning_fabric.plugins.environments import LightningEnvironment
+    from lightning_fabric.strategies import DDPStrategy
+
+    kind, machines = pick_device(device), 1
+    if torch.distributed.is_available() and torch.distributed.is_torchelastic_launched():
+        devices = int(os.environ["LOCAL_WORLD_SIZE"])
+        machines = int(os.environ["WORLD_SIZE"]) // devices
+        environment = None
+    else:
+        environment = LightningEnvironment()  # or Fabric would take a SLURM job's tasks for ours
+    if kind.type == "cuda" and devices > torch.cuda.device_count():
+        raise InputError(f"--devices {devices}: this machine has {torch.cuda.device_count()} CUDA devices")
+    uses_bf16 = precision == "bf16" or (precision == "auto" and has_fast_bf16(kind))
+    fabric = Fabric(
+        accelerator=kind.type,
+        devices=devices,
+        num_nodes=machines,
+        # A model may leave weights unused, as FREQ does the edge head.
+        strategy=DDPStrategy(find_unused_parameters=True) if devices * machines > 1 else "auto",
+        precision="bf16-mixed" if uses_bf16 else "32-true",
+        plugins=environment,
+    )
+    fabric.launch()
+    return fabric
+
+
+def loaded_ahead(build: Callable[[Any], Item], keys: Sequence[Any], device: torch.device) -> Iterable[Item]:
+    """`build(key)` for each key. For a GPU, workers build ahead into pinned memory; a CPU has no core to spare."""
+    if device.type == "cpu":
+        return map(build, keys)
+    workers = min(4, len(keys), os.cpu_count() or 1)
+    # Its own generator keeps the loader from drawing on the global one.
+    loader = DataLoader(_Built(build, keys), None, num_workers=workers, pin_memory=True, generator=torch.Generator())
+    return map(_reraised, loader)
+
+
+class _Built(Dataset, Generic[Item]):
+    def __init__(self, build: Callable[[Any], Item], keys: Sequence[Any]) -> None:
+        self._build, self._keys = build, keys
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __getitem__(self, index: int) -> Item | InputError:
+        try:
+            return self._build(self._keys[index])
+        except InputError as error:  # raised in a worker, its message would be wrapped in a traceback
+            return error
+
+
+def _reraised(item: Item | InputError) -> Item:
+    if isinstance(item, InputError):
+        raise item
+    return item

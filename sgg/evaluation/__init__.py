@@ -1,0 +1,1 @@
+"""Recall of predicted graphs."""

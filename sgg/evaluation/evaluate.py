@@ -1,0 +1,38 @@
+"""Predicting and scoring in one pass."""
+
+from typing import TYPE_CHECKING
+
+from graphs.console import progress
+from graphs.graph_set import GraphSet
+from sgg.choices import Protocol, Task
+from sgg.evaluation.recall import Recall
+from sgg.prediction import DEFAULT_BATCH_SIZE, Predictor
+
+if TYPE_CHECKING:
+    from lightning_fabric import Fabric
+
+
+def share_of(graphs: GraphSet, fabric: "Fabric | None") -> GraphSet:
+    """This process's graphs. Each graph belongs to exactly one process: none is repeated to even them out."""
+    return graphs if fabric is None else graphs.select(range(fabric.global_rank, len(graphs), fabric.world_size))
+
+
+def evaluate(
+    predictor: Predictor,
+    truth: GraphSet,
+    *,
+    task: Task,
+    protocol: Protocol = "standard",
+    batch_size: int = DEFAULT_BATCH_SIZE,
+    fabric: "Fabric | None" = None,
+) -> Recall:
+    """Match the predictions for `truth` batch by batch, so that none is kept."""
+    recall, mine = Recall(truth, protocol=protocol), share_of(truth, fabric)
+    stream = predictor.stream(mine, task=task, batch_size=batch_size)
+    show = fabric is None or fabric.is_global_zero
+    for beliefs in progress(stream, f"Evaluating {task}", total=-(-len(mine) // batch_size), show=show):
+        for constrained in (True, False):
+            recall.update(beliefs.ranked(unconstrained=not constrained), constraints=[constrained])
+    if fabric is not None and fabric.world_size > 1:
+        recall.ranks = fabric.all_reduce(recall.ranks.to(fabric.device), reduce_op="min").cpu()
+    return recall

@@ -1,0 +1,83 @@
+"""At which rank a prediction first hits each true relation. All images are matched at once."""
+
+import torch
+from torch import Tensor
+
+from graphs.boxes import iou
+from graphs.graph_set import GraphSet
+from graphs.segments import join, order_in_groups, rank_in_group
+from sgg.choices import Protocol
+
+KS = (20, 50, 100)
+MISSED = max(KS)
+MIN_IOU = 0.5
+
+
+def triplet_scores(score: Tensor, edge_index: Tensor, edge_score: Tensor) -> Tensor:
+    """[E] subject score × predicate score × object score. A score left out is 1."""
+    objects = score.double().nan_to_num(nan=1)
+    return objects[edge_index[0]] * objects[edge_index[1]] * edge_score.double().nan_to_num(nan=1)
+
+
+def ranked(predicted: GraphSet, *, constrained: bool, protocol: Protocol) -> GraphSet:
+    """Each graph's best relations, best first. Ties keep the order of the file.
+
+    Args:
+        constrained: Keep only the best predicate of each ordered pair.
+    """
+    rows = order_in_groups(
+        predicted.edge_graph, triplet_scores(predicted.score, predicted.edge_index, predicted.edge_score)
+    )
+    if constrained or protocol == "strict":
+        rows = rows[_first_of_each(_row_keys(predicted, with_predicate=not constrained)[rows])]
+    return predicted.with_relations(rows[rank_in_group(predicted.edge_graph[rows]) < MISSED])
+
+
+def without_repeats(graphs: GraphSet) -> GraphSet:
+    return graphs.with_relations(_first_of_each(_row_keys(graphs, with_predicate=True)))
+
+
+def hit_ranks(truth: GraphSet, predicted: GraphSet, *, protocol: Protocol) -> Tensor:
+    """[E] for each true relation, the rank from 0 of the first prediction that hits it, or `MISSED`.
+
+    Graph g of `predicted` is the ranked prediction for graph g of `truth`, and equal names have equal numbers.
+    """
+    guess, true = _matching_objects(truth, predicted, best_only=protocol == "strict")
+    # Follow each predicted relation to the true relations that start at a match of its subject...
+    relation, match = join(predicted.edge_index[0], guess)
+    predicates = len(predicted.vocabulary.predicates)
+    keys, by_key = (truth.edge_index[0] * predicates + truth.edge_type).sort()
+    candidate, row = join(true[match] * predicates + predicted.edge_type[relation], keys)
+    relation, row = relation[candidate], by_key[row]
+    # ...and keep those that also end at a match of its object.
+    nodes = len(truth.y)
+    hits = torch.isin(predicted.edge_index[1, relation] * nodes + truth.edge_index[1, row], guess * nodes + true)
+    rank = rank_in_group(predicted.edge_graph)[relation[hits]]
+    return torch.full_like(truth.edge_type, MISSED).scatter_reduce(0, row[hits], rank, "amin")
+
+
+def _matching_objects(truth: GraphSet, predicted: GraphSet, *, best_only: bool) -> tuple[Tensor, Tensor]:
+    """The (predicted, true) objects of one image and class that overlap enough, sorted by the predicted one."""
+    classes = len(predicted.vocabulary.objects)
+    keys, by_key = (truth.node_graph * classes + truth.y).sort(stable=True)
+    guess, true = join(predicted.node_graph * classes + predicted.y, keys)
+    true = by_key[true]
+    overlap = iou(predicted.boxes[guess].double(), truth.boxes[true].double())
+    rows = (overlap >= MIN_IOU).nonzero()[:, 0]
+    if best_only:
+        rows = rows[order_in_groups(guess[rows], overlap[rows])]
+        rows = rows[rank_in_group(guess[rows]) == 0]
+    return guess[rows], true[rows]
+
+
+def _row_keys(graphs: GraphSet, *, with_predicate: bool) -> Tensor:
+    pairs = graphs.edge_index[0] * len(graphs.y) + graphs.edge_index[1]
+    return pairs * len(graphs.vocabulary.predicates) + graphs.edge_type if with_predicate else pairs
+
+
+def _first_of_each(keys: Tensor) -> Tensor:
+    """The rows, in order, at which a key occurs for the first time."""
+    in_order, rows = keys.sort(stable=True)
+    is_first = torch.ones_like(keys, dtype=torch.bool)
+    is_first[rows[1:]] = in_order[1:] != in_order[:-1]
+    return is_first.nonzero()[:, 0]

@@ -1,0 +1,100 @@
+"""Feature maps on disk, under a size limit."""
+
+import hashlib
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from graphs.console import note
+from graphs.errors import InputError
+
+DEFAULT_GIGABYTES = 20
+
+
+class MapCache:
+    """One file a map. Any number of processes may share the folder, and may be killed at any moment.
+
+    A full cache makes room by deleting the maps that were last used before this object was made. It keeps those
+    used since: training reads in cycles, where deleting the least recently used would make every read miss.
+
+    Args:
+        folder: By default `$SGG_CACHE`, or the user's cache folder.
+        gigabytes: By default `$SGG_CACHE_GB`, or 20. With 0 nothing is stored.
+    """
+
+    def __init__(self, folder: Path | None = None, *, gigabytes: float | None = None) -> None:
+        self.folder = (folder or Path(os.environ.get("SGG_CACHE") or user_cache_path("sgg-pyg"))) / "maps-1"
+        self._limit = _gigabytes_from_environment() * 1e9 if gigabytes is None else gigabytes * 1e9
+        self._made = time.time()
+        self._stale: list[Path] | None = None  # newest first
+        self.is_full = self._limit == 0
+
+    def holds(self, key: str) -> bool:
+        """Whether the map is there. Asking counts as a use."""
+        try:
+            os.utime(self._path(key), (time.time(),) * 2)
+        except OSError:  # also in a folder that may only be read
+            return os.access(self._path(key), os.R_OK)
+        return True
+
+    def get(self, key: str) -> Tensor | None:
+        try:
+            return load_file(self._path(key))["map"] if self.holds(key) else None
+        except (OSError, SafetensorError):  # deleted meanwhile, or damaged: it is computed again
+            return None
+
+    def put(self, key: str, feature_map: Tensor) -> None:
+        """Store a map if it fits."""
+        if self.is_full:
+            return
+        content = save({"map": feature_map.contiguous()})
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.folder / "lock"):
+                if not self._reserve(len(content)):
+                    raise OSError(f"it has reached its limit of {self._limit / 1e9:g} GB, which $SGG_CACHE_GB sets")
+                # Under the lock one scratch name serves all, so a killed writer's file is reused, never read.
+                (self.folder / "scratch").write_bytes(content)
+                (self.folder / "scratch").replace(self._path(key))
+            self.holds(key)
+        except OSError as error:
+            self.is_full = True
+            note(f"the cache in {self.folder} takes no more maps ({error}); the others are computed when needed")
+
+    def _reserve(self, size: int) -> bool:
+        """Count `size` as used, deleting stale maps if need be. A kill leaves the count too high, never too low."""
+        ledger = self.folder / "bytes-used"
+        if self._stale is None or not ledger.is_file():
+            entries = sorted((path.stat().st_mtime, path.stat().st_size, path) for path in self.folder.glob("*.map"))
+            self._stale = [path for used_at, _, path in reversed(entries) if used_at < self._made]
+            used = sum(entry[1] for entry in entries)
+        else:
+            used = int.from_bytes(ledger.read_bytes())
+        while used + size > self._limit and self._stale:
+            path = self._stale.pop()
+            with suppress(FileNotFoundError):
+                if (status := path.stat()).st_mtime < self._made:
+                    path.unlink()
+                    used -= status.st_size
+        fits = used + size <= self._limit
+        (self.folder / "scratch").write_bytes((used + size * fits).to_bytes(8))
+        (self.folder / "scratch").replace(ledger)
+        return fits
+
+    def _path(self, key: str) -> Path:
+        return self.folder / f"{hashlib.sha256(key.encode()).hexdigest()}.map"
+
+
+def _gigabytes_from_environment() -> float:
+    text = os.environ.get("SGG_CACHE_GB") or str(DEFAULT_GIGABYTES)
+    with suppress(ValueError):
+        if float(text) >= 0:
+            return float(text)
+    raise InputError(f"$SGG_CACHE_GB is {text!r}; it must be a number of gigabytes, such as 50")

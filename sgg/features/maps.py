@@ -1,0 +1,87 @@
+"""Feature maps of image files: from the cache where they are there, from the backbone where not."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from graphs.console import progress
+from graphs.errors import InputError
+from graphs.images import read_image
+from sgg.features.backbone import Backbone
+from sgg.features.cache import MapCache
+
+
+class Fetched(NamedTuple):
+    """What disk and CPU give for one image: its map [H, W, C], or the 8-bit pixels to compute it from."""
+
+    key: str
+    tensor: Tensor
+
+
+class MapSource:
+    """`fetch` needs no network and no device, so loader workers run it; `complete` runs in the main process."""
+
+    def __init__(self, backbone: Backbone, cache: MapCache, device: torch.device) -> None:
+        self.backbone, self.cache, self.device = backbone, cache, device
+
+    def __call__(self, paths: Sequence[str]) -> Tensor:
+        return self.complete(self.fetch(paths))
+
+    def fetch(self, paths: Sequence[str]) -> list[Fetched]:
+        fetched = []
+        for path in paths:
+            key = self._key(path)
+            cached = self.cache.get(key)
+            fetched.append(Fetched(key, self.backbone.framing.pixels(read_image(path)) if cached is None else cached))
+        return fetched
+
+    def of_picture(self, picture: Image.Image) -> Tensor:
+        """[1, C, H, W] the map of an RGB image in memory. It is not cached."""
+        return _as_batch(self.backbone(self.backbone.framing.pixels(picture)[None].to(self.device)))
+
+    def complete(self, fetched: Sequence[Fetched], *, mirrored: Sequence[float] = ()) -> Tensor:
+        """[B, C, H, W] float32 maps on the device.
+
+        Args:
+            mirrored: For each map, the share of its width to mirror, or 0. A mirrored map stands in for the map of
+                the mirrored image, which would double the backbone's work and the cache.
+        """
+        maps = [item.tensor.to(self.device, non_blocking=True) for item in fetched]
+        missing = [index for index, tensor in enumerate(maps) if tensor.dtype == torch.uint8]
+        # A CPU gains nothing from batches, and alone an image gets the same bits whatever its batch mates.
+        step = 1 if self.device.type == "cpu" else len(maps)
+        for start in range(0, len(missing), step):
+            rows = missing[start : start + step]
+            for row, computed in zip(rows, self.backbone(torch.stack([maps[row] for row in rows])), strict=True):
+                maps[row] = computed
+                self.cache.put(fetched[row].key, computed)
+        for row, share in enumerate(mirrored):
+            if columns := round(share * maps[row].size(1)):
+                maps[row] = torch.cat([maps[row][:, :columns].flip(1), maps[row][:, columns:]], dim=1)
+        return _as_batch(torch.stack(maps))
+
+    def warm(self, paths: Sequence[str], *, batch_size: int = 16, show: bool = True) -> None:
+        """Cache the maps that fit. Every other image is decoded too, so that a damaged one stops the work early."""
+        missing = [path for path in paths if not self.cache.holds(self._key(path))]
+        for path in progress(missing, "Checking images", show=show):
+            read_image(path)
+        for start in progress(range(0, len(missing), batch_size), "Computing feature maps", show=show):
+            if not self.cache.is_full:
+                self(missing[start : start + batch_size])
+
+    def _key(self, path: str) -> str:
+        try:
+            with Path(path).open("rb") as file:
+                content = hashlib.file_digest(file, "sha256").hexdigest()
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}") from None
+        return f"{content} {self.backbone.key} {self.device.type} float32"
+
+
+def _as_batch(maps: Tensor) -> Tensor:
+    return maps.float().permute(0, 3, 1, 2)  # channels stay last in memory, as pooling reads them

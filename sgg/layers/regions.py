@@ -1,0 +1,64 @@
+"""From a feature map to one vector for each object and each pair."""
+
+from torch import Tensor, nn
+from torch_geometric.data import Batch
+
+from graphs.boxes import union
+from sgg.features.pooling import roi_align
+from sgg.layers.masks import SpatialMasks
+from sgg.settings import Settings
+
+
+def node_patches(maps: Tensor, graph: Batch, size: int) -> Tensor:
+    """[N, C, size, size]"""
+    return roi_align(maps, graph.map_boxes, graph.batch, size)
+
+
+def union_patches(maps: Tensor, graph: Batch, size: int) -> Tensor:
+    """[U, C, size, size], pooled once for (i, j) and (j, i)."""
+    first, second = graph.union_index
+    return roi_align(maps, union(graph.map_boxes[first], graph.map_boxes[second]), graph.batch[first], size)
+
+
+class RegionEncoder(nn.Module):
+    """RoI pooling and the two RoI heads. Patches are standardised first, so that any backbone's scale suits them."""
+
+    def __init__(self, settings: Settings, channels: int) -> None:
+        super().__init__()
+        self.node_patch, self.edge_patch = settings.node_patch, settings.edge_patch
+        self.node_head = _head(channels * settings.node_patch**2, settings.node_width, settings)
+        self.node_head.extend([nn.GELU(), nn.Dropout(settings.dropout)])
+        self.edge_head = _head(channels * settings.edge_patch**2, settings.edge_width, settings)
+        self.masks = SpatialMasks(channels, settings.edge_patch) if settings.spatial_masks else None
+
+    def nodes(self, maps: Tensor, graph: Batch) -> Tensor:
+        """[N, node_width]"""
+        return self.node_head(_standardised(node_patches(maps, graph, self.node_patch)))
+
+    def edges(self, maps: Tensor, graph: Batch) -> Tensor:
+        """[E, edge_width]"""
+        unions = _standardised(union_patches(maps, graph, self.edge_patch))
+        if self.masks is None:
+            return self.edge_head(unions).index_select(0, graph.union_of_pair)
+        # A batch that holds the same boxes and pairs several times, real and fake, needs their masks once.
+        copies = getattr(graph, "copies", 1)
+        subject, target = graph.edge_index[:, : graph.num_edges // copies]
+        masks = _flat(self.masks(graph.unit_boxes[subject], graph.unit_boxes[target]))
+        pairs = unions.index_select(0, graph.union_of_pair).view(copies, *masks.shape)
+        return self.edge_head((pairs + masks).flatten(0, 1))
+
+
+def _flat(patches: Tensor) -> Tensor:
+    return patches.permute(0, 2, 3, 1).flatten(1)  # no copy: channels come last in memory
+
+
+def _standardised(patches: Tensor) -> Tensor:
+    rows = _flat(patches)
+    return nn.functional.layer_norm(rows, rows.shape[1:])
+
+
+def _head(in_width: int, width: int, settings: Settings) -> nn.Sequential:
+    head = nn.Sequential(nn.Linear(in_width, width))
+    for _ in range(settings.region_layers - 1):
+        head.extend([nn.GELU(), nn.Dropout(settings.dropout), nn.Linear(width, width)])
+    return head

@@ -1,0 +1,69 @@
+"""What a model receives and gives."""
+
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import Batch
+
+from graphs.vocabulary import UNLABELLED
+from sgg.knowledge import Knowledge
+from sgg.settings import Settings
+
+
+class Logits(NamedTuple):
+    objects: Tensor  # [N, classes]
+    predicates: Tensor  # [E, 1 + predicates]; column 0 is "no relation"
+
+
+class RelationModel(nn.Module):
+    """Maps a batch of region features to `Logits`.
+
+    The batch has the fields of `sgg.inputs.network_input`, and:
+        - `x [N, node_width]`, and `edge_attr [E, ...]` as `read_edges` left it
+        - `head_logits [N, classes]`: the shared object head's, detached
+        - in training only, `teacher [N]`: the true labels, for a decoder to read after it has made its guess
+
+    Attributes:
+        pairs_interact: Whether a pair's logits depend on which other pairs are there. If not, prediction runs
+            the model on a few thousand pairs at a time.
+        objects_read_labels: Whether the object logits depend on the labels given. If so, training learns them only
+            from images whose labels it withholds.
+    """
+
+    pairs_interact: ClassVar[bool] = False
+    objects_read_labels: ClassVar[bool] = True
+
+    def __init__(self, settings: Settings, knowledge: Knowledge) -> None:
+        super().__init__()
+        self.settings = settings
+
+    def read_edges(self, features: Tensor) -> Tensor:
+        """Narrow `[E, edge_width]` features pair by pair, before those of all pairs are held at once."""
+        return features
+
+    def forward(self, graph: Batch) -> Logits:
+        raise NotImplementedError
+
+    def object_logits(self, head_logits: Tensor, own: Tensor) -> Tensor:
+        """The model's own object logits; with `refine_head`, as a correction to the shared head's."""
+        return head_logits + own if self.settings.refine_head else own
+
+    def object_classifier(self, width: int, classes: int) -> nn.Linear:
+        """The layer that gives `object_logits` its input. A correction starts at zero."""
+        classifier = nn.Linear(width, classes)
+        if self.settings.refine_head:
+            nn.init.zeros_(classifier.weight)
+            nn.init.zeros_(classifier.bias)
+        return classifier
+
+
+def chosen_labels(given: Tensor, logits: Tensor) -> Tensor:
+    """The label that the task gives, or else the best guess."""
+    return torch.where(given == UNLABELLED, logits.argmax(dim=-1), given)
+
+
+def label_probabilities(given: Tensor, logits: Tensor) -> Tensor:
+    """[N, classes] one-hot where the task gives the label, the softmax elsewhere."""
+    one_hot = given[:, None] == torch.arange(logits.size(1), device=logits.device)
+    return torch.where(given[:, None] == UNLABELLED, logits.float().softmax(dim=1), one_hot)

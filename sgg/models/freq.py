@@ -1,0 +1,19 @@
+"""FREQ (Zellers et al., 2018)."""
+
+from torch_geometric.data import Batch
+
+from sgg.knowledge import Knowledge
+from sgg.layers.frequency import FrequencyTable
+from sgg.models.base import Logits, RelationModel, chosen_labels
+from sgg.settings import Settings
+
+
+class Freq(RelationModel):
+    """The shared head names the objects, and training counts alone give each class pair's predicate."""
+
+    def __init__(self, settings: Settings, knowledge: Knowledge) -> None:
+        super().__init__(settings, knowledge)
+        self.table = FrequencyTable(knowledge.train_counts).requires_grad_(False)
+
+    def forward(self, graph: Batch) -> Logits:
+        return Logits(graph.head_logits, self.table(chosen_labels(graph.y, graph.head_logits), graph.edge_index))

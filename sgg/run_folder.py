@@ -1,0 +1,151 @@
+"""The files of a run. docs/training.md lists them."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from graphs.errors import InputError, describe
+from graphs.files import PARTIAL, atomic, write_text
+from graphs.triplets import TripletCounts
+from graphs.vocabulary import Vocabulary
+from sgg.features.backbone import Backbone, Framing
+from sgg.knowledge import Knowledge
+from sgg.settings import Settings
+
+FORMAT_VERSION = 1
+
+
+class Description(BaseModel, frozen=True):
+    """What run.json holds."""
+
+    format_version: int = FORMAT_VERSION
+    settings: Settings
+    backbone_revision: str
+    backbone_is_copied: bool  # a local backbone travels with the run, in its folder `backbone`
+    map_shape: tuple[int, int, int]  # channels, height, width
+    data_digest: str  # of the training and validation graphs, for `--resume`
+    vocabulary: Vocabulary
+
+
+class RunFolder:
+    """Every file is replaced whole, and none is a pickle."""
+
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path)
+        self.weights = self.path / "weights.safetensors"
+        self.gan = self.path / "gan.safetensors"
+        self.checkpoint = self.path / "checkpoint.safetensors"
+        self._description = self.path / "run.json"
+        self._knowledge = self.path / "knowledge.safetensors"
+        self._metrics = self.path / "metrics.jsonl"
+        self._backbone = self.path / "backbone"
+
+    def exists(self) -> bool:
+        return self._description.is_file()
+
+    def require_free(self) -> None:
+        if self.exists():
+            raise InputError(f"{self.path} already holds a run; choose another --out, or go on with --resume")
+        if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
+            raise InputError(f"{self.path} is not an empty folder; choose another --out")
+
+    def create(self, description: Description, knowledge: Knowledge, backbone: Backbone) -> None:
+        """Write what training never changes. The folder appears with all of it, or not at all."""
+        self.require_free()
+        target = self.path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=target.parent) as scratch:
+            draft = RunFolder(Path(scratch, "run"))
+            write_text(draft._description, description.model_dump_json(indent=1) + "\n")
+            tensors = {"vectors": knowledge.vectors}
+            for name, counts in (("train", knowledge.train_counts), ("seen", knowledge.seen_counts)):
+                tensors |= {f"{name}_triplets": counts.triplets, f"{name}_counts": counts.counts}
+            write_tensors(draft._knowledge, tensors)
+            if backbone.is_local:
+                draft._backbone.mkdir()
+                for file in backbone.local_files():
+                    shutil.copyfile(file, draft._backbone / file.name)
+            if target.exists():
+                target.rmdir()
+            draft.path.rename(target)
+
+    def description(self) -> Description:
+        if not self.exists():
+            raise InputError(f"{self.path} is not a run: it has no {self._description.name}")
+        try:
+            stored = json.loads(self._description.read_bytes())
+            if (version := stored["format_version"]) > FORMAT_VERSION:
+                raise InputError(
+                    f"{self._description}: format_version is {version}, and this sgg-pyg reads up to "
+                    f"{FORMAT_VERSION}; upgrade it"
+                )
+            return Description.model_validate(stored)
+        except InputError:
+            raise
+        except ValidationError as error:
+            raise InputError(f"{self._description}: {describe(error)}") from None
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self._description} is damaged: {error}") from None
+
+    def knowledge(self, description: Description) -> Knowledge:
+        tensors, vocabulary = read_tensors(self._knowledge)[0], description.vocabulary
+        try:
+            train, seen = (
+                TripletCounts(vocabulary, tensors[f"{name}_triplets"], tensors[f"{name}_counts"])
+                for name in ("train", "seen")
+            )
+            return Knowledge(vocabulary, tensors["vectors"], train, seen)
+        except KeyError as error:
+            raise InputError(f"{self._knowledge} lacks the tensor {error}") from None
+
+    def backbone(self, description: Description) -> Backbone:
+        settings = description.settings
+        if description.backbone_is_copied and not self._backbone.is_dir():
+            raise InputError(f"the run is incomplete: {self._backbone} is missing")
+        name = str(self._backbone) if description.backbone_is_copied else settings.backbone
+        return Backbone(name, Framing(settings.image_side, settings.pad_images), revision=description.backbone_revision)
+
+    def history(self) -> list[dict[str, Any]]:
+        """One record for each finished epoch."""
+        try:
+            return list(map(json.loads, self._metrics.read_bytes().splitlines())) if self._metrics.is_file() else []
+        except ValueError as error:
+            raise InputError(f"{self._metrics} is damaged: {error}") from None
+
+    def write_history(self, history: list[dict[str, Any]]) -> None:
+        write_text(self._metrics, "".join(json.dumps(record) + "\n" for record in history))
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any] | None = None) -> None:
+    with atomic(path) as scratch:
+        plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        save_file(plain, scratch, metadata={"notes": json.dumps(notes or {})})
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors and notes that `write_tensors` stored."""
+    if not path.is_file():
+        raise InputError(f"the run is incomplete: {path} is missing; `train --resume` finishes an interrupted run")
+    try:
+        with safe_open(path, framework="pt") as file:
+            names, notes = file.keys(), (file.metadata() or {}).get("notes", "{}")
+            return {name: file.get_tensor(name) for name in names}, json.loads(notes)
+    except SafetensorError as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+
+
+def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], path: Path) -> None:
+    """Every tensor must be there, in its shape, with none to spare."""
+    try:
+        module.load_state_dict(tensors)
+    except RuntimeError as error:
+        cause = str(error).splitlines()[1].strip()
+        raise InputError(f"{path} does not fit the run's settings: {cause:.200}") from None

@@ -1,0 +1,139 @@
+"""A run's settings, and the two presets. docs/training.md explains each setting."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
+
+from generator.settings import PAPER_GAN, GanSettings
+from graphs.errors import InputError, describe, nearest_names
+from graphs.options import DEFAULT_VECTORS
+from sgg.choices import Augment, Loss, Norm, Precision, Preset
+
+Share = Annotated[float, Field(ge=0, le=1)]
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Settings(BaseModel):
+    """Everything that decides what training gives. The defaults are the `default` preset."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    # Features
+    backbone: str = "facebook/dinov2-small"
+    image_side: int = Field(280, ge=32, le=2048)
+    pad_images: bool = False
+    vectors: str = DEFAULT_VECTORS
+    norm: Norm = "none"
+    node_patch: PositiveInt = 2
+    edge_patch: PositiveInt = 1
+    spatial_masks: bool = False
+    region_layers: PositiveInt = 1
+    node_width: PositiveInt = 512
+    edge_width: PositiveInt = 128
+
+    # Model
+    model: str = "motifs"
+    hidden_width: PositiveInt = 64
+    object_layers: PositiveInt = 1
+    edge_layers: PositiveInt = 1
+    lee: bool = False
+    refine_head: bool = True
+    pair_geometry: bool = True
+    pair_labels: bool = True
+    predicate_width: PositiveInt = 256
+    frequency_bias: bool = False
+    dropout: BelowOne = 0.2
+
+    # Training
+    seed: int = Field(0, ge=0, lt=2**32)
+    epochs: PositiveInt = 12
+    batch_size: PositiveInt = 8
+    optimiser: Literal["adamw", "sgd"] = "adamw"
+    schedule: Literal["cosine", "step"] = "cosine"
+    learning_rate: PositiveFloat = 2e-3
+    region_rate_factor: PositiveFloat = 1
+    weight_decay: NonNegativeFloat = 0.05
+    gradient_clip: PositiveFloat = 5
+    loss: Loss = "dnorm"
+    pairs_per_image: int = Field(1024, ge=4)
+    background_ratio: NonNegativeFloat = 5
+    true_label_share: Share = 0.75
+    flip: bool = True
+    precision: Precision = "fp32"
+
+    # Augmentation
+    augment: Augment = "none"
+    fraction: float = Field(0.2, gt=0, le=1)
+    top_k: PositiveInt | None = None
+    alpha: NonNegativeFloat = 2
+    fake_weight: NonNegativeFloat = 1
+    gan: GanSettings = GanSettings()
+
+    @property
+    def uses_gan(self) -> bool:
+        return self.augment not in ("none", "labels")
+
+    def updated(self, changes: Mapping[str, Any], *, source: str = "settings") -> "Settings":
+        """A checked copy. `changes["gan"]` may name only some of the GAN's settings."""
+        for name in changes:
+            if name not in Settings.model_fields:
+                raise InputError(
+                    f"{source}: no setting {name!r}; nearest: {nearest_names(name, Settings.model_fields)}"
+                )
+        values = self.model_dump() | dict(changes)
+        if isinstance(values["gan"], Mapping):
+            values["gan"] = self.gan.model_dump() | dict(values["gan"])
+        try:
+            return Settings.model_validate(values)
+        except ValidationError as error:
+            raise InputError(f"{source}: {describe(error)}") from None
+
+    def updated_from(self, path: Path) -> "Settings":
+        """A copy with the changes that a TOML file lists."""
+        try:
+            return self.updated(tomllib.loads(path.read_text(encoding="utf-8-sig")), source=str(path))
+        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+            raise InputError(f"{path}: not valid TOML: {error}") from None
+
+
+PRESETS: dict[Preset, Settings] = {
+    "default": Settings(),
+    "paper": Settings(
+        backbone="timm/vgg16.tv_in1k",
+        image_side=592,
+        pad_images=True,
+        norm="none",
+        node_patch=7,
+        edge_patch=7,
+        spatial_masks=True,
+        region_layers=2,
+        node_width=4096,
+        edge_width=4096,
+        model="imp",
+        hidden_width=512,
+        object_layers=2,
+        edge_layers=4,
+        lee=False,
+        refine_head=False,
+        pair_geometry=False,
+        pair_labels=False,
+        dropout=0.1,
+        epochs=20,
+        batch_size=24,
+        optimiser="sgd",
+        schedule="step",
+        learning_rate=0.024,
+        region_rate_factor=0.1,
+        weight_decay=1e-4,
+        background_ratio=1024,
+        true_label_share=0.5,
+        flip=False,
+        precision="auto",
+        augment="none",
+        fake_weight=1,
+        gan=PAPER_GAN,
+    ),
+}

@@ -1,0 +1,1 @@
+"""Training: batches, losses, the joint step and the loop."""

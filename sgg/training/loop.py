@@ -1,0 +1,123 @@
+"""The training loop: steps, validation after each epoch, the best weights, and checkpoints."""
+
+from dataclasses import dataclass, field
+from typing import Any, get_args
+
+import torch
+
+from graphs.console import note, progress
+from graphs.errors import InputError
+from graphs.graph_set import GraphSet
+from graphs.triplets import TripletCounts
+from sgg.choices import Task
+from sgg.devices import loaded_ahead
+from sgg.evaluation.evaluate import evaluate
+from sgg.prediction import Predictor
+from sgg.run_folder import RunFolder, write_tensors
+from sgg.training.checkpoint import Position, save_checkpoint
+from sgg.training.examples import Examples, derived_seed
+from sgg.training.step import JointStep, NotFiniteError
+
+STEPS_BETWEEN_CHECKPOINTS = 500
+
+
+@dataclass
+class Loop:
+    """Every process trains and validates; the first one writes and reports."""
+
+    folder: RunFolder
+    step: JointStep
+    examples: Examples
+    predictor: Predictor
+    validation: GraphSet
+    counts: TripletCounts
+    position: Position = field(default_factory=Position)
+
+    def run(self) -> None:
+        try:
+            while len(self.position.history) < self.step.settings.epochs:
+                self._train_epoch()
+                self._finish_epoch()
+        except NotFiniteError as error:
+            kept = [record["epoch"] for record in self.position.history if record["kept"]]
+            weights = f"keeps the weights of epoch {kept[-1]}" if kept else "has no weights, as no epoch was finished"
+            raise InputError(
+                f"training stopped at step {self.position.step + 1}: {error}. {self.folder.path} {weights}. "
+                "A lower learning_rate usually helps."
+            ) from None
+        except KeyboardInterrupt:
+            if self._leads:
+                if self.position.best is None:
+                    write_tensors(self.folder.weights, self.step.network.state_dict())
+                note(f"interrupted: {self.folder.path} can be used as it is, and --resume goes on")
+            raise
+
+    @property
+    def _leads(self) -> bool:
+        return self.step.fabric.is_global_zero
+
+    def _train_epoch(self) -> None:
+        settings, position, maps = self.step.settings, self.position, self.examples.maps
+        epoch, per_epoch = len(position.history) + 1, self.examples.steps_per_epoch
+        steps = range(position.step, epoch * per_epoch)
+        examples = loaded_ahead(self.examples, steps, maps.device)
+        for example in progress(examples, f"Epoch {epoch}/{settings.epochs}", total=len(steps), show=self._leads):
+            feature_map = maps.complete(example.fetched, mirrored=example.mirrored_extent)
+            torch.manual_seed(derived_seed(settings.seed, "step", position.step, self.examples.rank))
+            values = self.step(example, feature_map, elapsed=(position.step + 0.5) / (settings.epochs * per_epoch))
+            values |= dict(zip(("draws", "empty_draws"), example.graphn_draws, strict=True))
+            position.sums = {name: position.sums.get(name, 0) + value for name, value in values.items()}
+            position.step += 1
+            if position.step % STEPS_BETWEEN_CHECKPOINTS == 0 and self._leads:
+                save_checkpoint(self.folder.checkpoint, self.step, position)
+
+    def _finish_epoch(self) -> None:
+        """The checkpoint is written last: after a kill between two files, the epoch's end is simply done again."""
+        position, sums = self.position, dict(self.position.sums)
+        draws, empty_draws = sums.pop("draws"), sums.pop("empty_draws")
+        record: dict[str, Any] = {
+            "epoch": len(position.history) + 1,
+            "losses": {name: total / self.examples.steps_per_epoch for name, total in sums.items()},
+            "graphn_found_nothing": 100 * empty_draws / draws if draws else None,
+            "validation": self._validate(),
+        }
+        recalls = [scores["R@50"] for scores in record["validation"].values()]
+        score = sum(recalls) / len(recalls) if recalls else 0  # without validation, the last weights are kept
+        record["kept"] = position.best is None or score >= position.best
+        if record["kept"] and self._leads:
+            write_tensors(self.folder.weights, self.step.network.state_dict(), {"epoch": record["epoch"]})
+        position.best = max(score, position.best or 0)
+        position.history, position.sums = [*position.history, record], {}
+        if not self._leads:
+            return
+        is_last = record["epoch"] == self.step.settings.epochs
+        if is_last and self.step.gan:
+            write_tensors(self.folder.gan, self.step.gan.state_dict())
+        self.folder.write_history(position.history)
+        if is_last:
+            self.folder.checkpoint.unlink(missing_ok=True)
+        else:
+            save_checkpoint(self.folder.checkpoint, self.step, position)
+        note(_summary(record, self.step.settings.epochs))
+
+    def _validate(self) -> dict[str, dict[str, float | None]]:
+        if not len(self.validation.edge_type):
+            return {}
+        for buffer in self.step.network.buffers():  # each process has its own BatchNorm statistics
+            buffer.copy_(self.step.fabric.broadcast(buffer.cpu()))
+        results = {}
+        for task in get_args(Task):
+            scores = evaluate(self.predictor, self.validation, task=task, fabric=self.step.fabric).compute(self.counts)
+            results[task] = {key: scores["all"][key] for key in ("R@50", "mR@50")}
+            results[task]["zero_shot_R@50"] = scores["zero_shot"]["R@50"]
+        return results
+
+
+def _summary(record: dict[str, Any], epochs: int) -> str:
+    losses = record["losses"]
+    line = f"epoch {record['epoch']}/{epochs}: loss {losses['head'] + losses['objects'] + losses['predicates']:.2f}"
+    if record["validation"]:
+        line += ", val R@50 " + ", ".join(f"{task} {at['R@50']:.1f}" for task, at in record["validation"].items())
+    if record["graphn_found_nothing"] is not None:
+        line += f", GraphN found no triplet for {record['graphn_found_nothing']:.0f}%"
+    return line + (", kept" if record["kept"] else "")

@@ -1,0 +1,40 @@
+"""The classification loss (Knyazev et al., 2021, equations 1 and 2)."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from sgg.choices import Loss
+from sgg.network import Output
+from sgg.training.pairs import BACKGROUND
+
+
+def classification_losses(
+    output: Output,
+    labels: Tensor,
+    targets: Tensor,
+    *,
+    guessed: Tensor,
+    loss: Loss,
+    per_process: Callable[[Tensor], Tensor] = lambda counts: counts.clamp(min=1),
+) -> dict[str, Tensor]:
+    """The mean cross-entropy of the object head and of the model's objects, and the edge loss.
+
+    Args:
+        labels: [N] the objects' classes.
+        targets: [E] the pairs' predicates.
+        guessed: [N] the objects that the model had to name without being told.
+        loss: `dnorm` divides the edges' summed cross-entropy by the number of annotated pairs, so that a sparse
+            graph weighs no less than a dense one; `mean` divides it by the number of all pairs.
+        per_process: Turns this process's counts into divisors. With several processes it gives the joint count,
+            at least 1, over their number, so that the mean of their losses is the loss of the joint batch.
+    """
+    pairs = targets != BACKGROUND if loss == "dnorm" else torch.ones_like(targets)
+    divisors = per_process(torch.stack([torch.ones_like(labels).sum(), guessed.sum(), pairs.sum()]).float())
+    return {
+        "head": cross_entropy(output.head.float(), labels, reduction="sum") / divisors[0],
+        "objects": (cross_entropy(output.objects.float(), labels, reduction="none") * guessed).sum() / divisors[1],
+        "predicates": cross_entropy(output.predicates.float(), targets, reduction="sum") / divisors[2],
+    }
