@@ -11,8 +11,8 @@ UNLABELLED = -1
 
 
 def name_key(name: str) -> str:
-    """What makes two names the same: case, outer spaces and the encoding of accents do not count."""
-    return unicodedata.normalize("NFC", name.strip()).casefold()
+    """What makes two names the same: case, spacing and the encoding of accents and wide letters do not count."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,6 +8,15 @@ def test_case_outer_spaces_and_accent_encoding_do_not_count():
     assert positions([" CUP", "cafe\u0301", "cafe"], ["caf\u00e9", "cup"]).tolist() == [1, 0, UNLABELLED]
 
 
+def test_pasted_spaces_and_full_width_letters_do_not_count():
+    assert positions(["tea\u00a0cup", "tea  cup", "ｔｅａ cup", "teacup"], ["tea cup"]).tolist() == [
+        0,
+        0,
+        0,
+        UNLABELLED,
+    ]
+
+
 def test_extending_keeps_the_numbers():
     extended = Vocabulary(("dog", "cup"), ("on",)).extended(Vocabulary(("Cup", "ant"), ("by",)))
 
