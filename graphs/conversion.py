@@ -47,5 +47,5 @@ def convert_dataset(
         graphs = with_true_sizes(with_splits(graphs).require_labels(), keep_stated=True)
         if unknown := int((graphs.image_size == 0).any(dim=1).sum()):
             note(f"{unknown:,} images have no width and height, which other tools need; --images says where they are")
-    _WRITERS[to](graphs, out)  # type: ignore[operator]
+    _WRITERS[to](graphs, out)
     return graphs, out

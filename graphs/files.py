@@ -61,3 +61,9 @@ def refuse_overwrite(out: Path, *inputs: Path) -> None:
     """Refuse to write `out` if it is one of the files that the command reads."""
     if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
         raise InputError(f"{out} is an input of this command; choose another output")
+
+
+def require_empty_folder(out: Path) -> None:
+    """Refuse an output folder that holds anything. It need not exist."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} is not an empty folder; choose another --out")

@@ -52,7 +52,7 @@ def print_statistics(statistics: dict[str, Any]) -> None:
         results.print("No shot subsets: they need labelled train and test splits, or --counts.")
     results.print()
     tails = [(name, *row.values()) for name, row in statistics["long_tail"].items()]
-    print_table(["long tail", "distinct", "top 10 (%)", "make up half", f"seen ≤ {RARE} times", "seen once"], tails)
+    print_table(["long tail", "distinct", "top 10 (%)", "make up half", f"seen 1-{RARE} times", "seen once"], tails)
     results.print()
     for kind in ("classes", "predicates"):
         commonest = ", ".join(f"{name} ({count})" for name, count in list(statistics[kind].items())[:5])

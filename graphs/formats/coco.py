@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -63,7 +64,7 @@ def _graph_id(entry: Record) -> str:
 def _read_images(file: Path) -> list[_Image]:
     with parsing(file):
         content = load_json(file)
-        items, rows = list(content["annotations"]), list(content["rel_annotations"])
+        items, rows = deque(content.pop("annotations")), deque(content.pop("rel_annotations"))
         classes = Names("category", ((kind["id"], kind["name"]) for kind in content["categories"]))
         kinds = [
             (number, kind) if isinstance(kind, str) else (kind["id"], kind["name"])
@@ -80,8 +81,10 @@ def _read_images(file: Path) -> list[_Image]:
             raise ValueError(f"no image has the id {row['image_id']!r}")
         return images[row["image_id"]]
 
-    for number, item in enumerate(items):
+    # Each entry is let go once it is read, so that the file is not held twice.
+    for number in range(len(items)):
         with parsing(file, f"annotations[{number}]"):
+            item = items.popleft()
             image = image_of(item)
             if image.node_of.setdefault(item["id"], len(image.objects)) != len(image.objects):
                 raise ValueError(f"repeats the id {item['id']!r}")
@@ -89,8 +92,9 @@ def _read_images(file: Path) -> list[_Image]:
             implied = [key for key, value in _implied(*map(float, item["bbox"][2:])).items() if item.get(key) == value]
             others = other_keys(item, {"id", "image_id", "category_id", "bbox", *implied})
             image.objects.append(others | {"label": classes[item["category_id"]], "box": box})
-    for number, row in enumerate(rows):
+    for number in range(len(rows)):
         with parsing(file, f"rel_annotations[{number}]"):
+            row = rows.popleft()
             image = image_of(row)
             for key in ("subject_id", "object_id"):
                 if row[key] not in image.node_of:

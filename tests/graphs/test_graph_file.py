@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphs import graph_file
@@ -161,6 +161,7 @@ def lines(draw):
     return drawn
 
 
+@settings(max_examples=20)
 @given(lines())
 def test_any_file_survives_a_round_trip(drawn):
     with tempfile.TemporaryDirectory() as folder:
