@@ -42,11 +42,6 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def require_empty_folder(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise InputError(f"{path} already exists; name a new or empty folder")
-
-
 def relative_path(path: str, folder: Path) -> str:
     """`path` as a file in `folder` names it, on any system."""
     return os.path.relpath(path, folder).replace(os.sep, "/")
