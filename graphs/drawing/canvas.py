@@ -31,6 +31,10 @@ DASHES = (0, (3, 2))
 # matplotlib's own font has no Chinese, Japanese, Korean or Indic glyphs.
 _WIDER_FONTS = ("Noto Sans CJK JP", "Noto Sans Devanagari", "Arial Unicode MS", "Microsoft YaHei", "Nirmala UI")
 _SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "sgg", "text.hinting": "none", "text.parse_math": False}
+_STAND_IN = re.compile(rb'<image [^>]*transform="([^"]+)"[^>]*/>')
+_SVG_PHOTO = (
+    b'<image width="1" height="1" preserveAspectRatio="none" transform="%b" xlink:href="data:image/jpeg;base64,%b"/>'
+)
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,11 @@ def shortened(words: str, most: int = 32) -> str:
 
 
 class Canvas:
-    def __init__(self) -> None:
+    """Becomes a file of the `kind` "png" or "svg"."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+        self._svg_photos: list[bytes] = []
         self._figure = Figure()
         self._axes = self._figure.add_axes((0, 0, 1, 1))
         self._axes.set_axis_off()
@@ -99,20 +107,29 @@ class Canvas:
     def photo(self, image: Image.Image, size: Size) -> None:
         pixels = [max(1, round(side * PIXELS_PER_POINT)) for side in size]
         image = image.resize((pixels[0], pixels[1]), Image.Resampling.LANCZOS, reducing_gap=3)
+        if self._kind == "svg":
+            # matplotlib would embed a PNG, which is slow and large. It places one pixel, and `encoded` swaps that.
+            jpeg = io.BytesIO()
+            image.save(jpeg, "JPEG", quality=80)
+            self._svg_photos.append(base64.b64encode(jpeg.getvalue()))
+            image = Image.new("RGB", (1, 1))
         extent = (0, size[0], size[1], 0)
-        self._axes.imshow(image, extent=extent, aspect="auto", interpolation="none", **self._placed() | {"zorder": 0})
+        self._axes.imshow(
+            image, extent=extent, aspect="auto", interpolation="none", transform=self._transform, clip_on=False
+        )
 
-    def encoded(self, size: Size, kind: str) -> bytes:
-        """The sheet, cut to `size`, as the content of a "png" or "svg" file."""
+    def encoded(self, size: Size) -> bytes:
+        """The file's content, with the sheet cut to `size`."""
         width, height = map(math.ceil, size)
         self._figure.set_size_inches(width / 72, height / 72)
         self._axes.set(xlim=(0, width), ylim=(height, 0))
         dpi = 72 * min(PIXELS_PER_POINT, math.sqrt(MAX_PIXELS / (width * height)), 60_000 / max(width, height))
         content = io.BytesIO()
-        self._figure.savefig(content, format=kind, dpi=dpi, metadata={"Date": None})
-        if kind == "png":
+        self._figure.savefig(content, format=self._kind, dpi=dpi, metadata={"Date": None})
+        if self._kind == "png":
             return content.getvalue()
-        return re.sub(rb'href="data:image/png;base64,([^"]+)"', _as_jpeg, content.getvalue())
+        photos = iter(self._svg_photos)
+        return _STAND_IN.sub(lambda found: _SVG_PHOTO % (found[1], next(photos)), content.getvalue())
 
     def _placed(self) -> dict[str, Any]:
         return {"transform": self._transform, "zorder": 1, "clip_on": False}  # what is drawn later lies on top
@@ -123,7 +140,7 @@ def new_canvas(kind: str) -> Iterator[Canvas]:
     """Text must be measured, drawn and encoded inside this block."""
     with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings(record=True) as raised:
         warnings.filterwarnings("always", "Glyph")
-        yield Canvas()
+        yield Canvas(kind)
     if kind == "png" and any(str(warning.message).startswith("Glyph") for warning in raised):
         _note_missing_glyphs()
 
@@ -142,10 +159,3 @@ def _font(size: float, bold: bool) -> FontProperties:
 @lru_cache(maxsize=4096)
 def _width(words: str, size: float, bold: bool) -> float:
     return text_to_path.get_text_width_height_descent(words, _font(size, bold), ismath=False)[0]
-
-
-def _as_jpeg(link: re.Match[bytes]) -> bytes:
-    """matplotlib embeds a photo as PNG, which is several times larger."""
-    jpeg = io.BytesIO()
-    Image.open(io.BytesIO(base64.b64decode(link[1]))).convert("RGB").save(jpeg, "JPEG", quality=80)
-    return b'href="data:image/jpeg;base64,' + base64.b64encode(jpeg.getvalue()) + b'"'

@@ -102,7 +102,7 @@ def picture(drawings: Iterable[Drawing], kind: str, *, titled: bool = True) -> b
                 with canvas.moved(0, title_height):
                     body_width, body_height = _draw_body(canvas, drawing.network)
             width, height = max(width, title_width, body_width), height + title_height + body_height + 2 * MARGIN
-        return canvas.encoded((width + 2 * MARGIN, height), kind)
+        return canvas.encoded((width + 2 * MARGIN, height))
 
 
 def _draw_title(canvas: Canvas, drawing: Drawing) -> Size:

@@ -1,13 +1,12 @@
 """What there is to say about a graph's relations: their rank, training count and verdict against the truth."""
 
-from dataclasses import replace
 from typing import Any
 
 import networkx as nx
 import torch
 from torch import Tensor
-from torchvision.ops import box_iou
 
+from graphs.boxes import iou
 from graphs.errors import InputError
 from graphs.graph_set import GraphSet
 from graphs.networks import to_networkx
@@ -50,19 +49,19 @@ def marked_network(
     shown = GraphSet.from_graphs([graph])
     is_guess = is_predicted(graph) or truth is not None
     if is_guess:
-        scores = graph.score.nan_to_num(1)[graph.edge_index].prod(dim=0) * graph.edge_score.nan_to_num(1)
+        scores = graph.score.double().nan_to_num(1)[graph.edge_index].prod(dim=0) * graph.edge_score.nan_to_num(1)
         best = scores.argsort(descending=True, stable=True)[:top]
-        shown, edges = _with_relations(shown, best), [edges[row] for row in best.tolist()]
+        shown, edges = shown.with_relations(best), [edges[row] for row in best.tolist()]
 
     is_real = (shown.original[shown.edge_index] == UNLABELLED).all(dim=0) & (not is_guess)
     if truth is not None:
         true = GraphSet.from_graphs([truth]).in_vocabulary(shown.vocabulary)
-        overlap = box_iou(shown.boxes, true.boxes).nan_to_num(0) * (shown.y[:, None] == true.y)  # [N, true N]
+        overlap = _same_class_iou(shown, true)
         hits = _hits(shown, true, overlap >= MIN_IOU)
         is_real, missed = hits.any(dim=1), (~hits.any(dim=0)).nonzero().flatten()
         _set(edges, "verdict", ["right" if right else "wrong" for right in is_real.tolist()])
         edges += _missed_edges(network, to_networkx(truth), missed, overlap)
-        shown = GraphSet.concatenate([shown, _with_relations(true, missed)])
+        shown = GraphSet.concatenate([shown, true.with_relations(missed)])
         is_real = torch.cat([is_real, is_real.new_ones(len(missed))])
         if truth.image_path and not graph.image_path:
             network.graph["image"] = truth.image_path
@@ -78,6 +77,14 @@ def marked_network(
     network.clear_edges()
     network.add_edges_from(edges)
     return network
+
+
+def _same_class_iou(shown: GraphSet, true: GraphSet) -> Tensor:
+    """[N, true N] the overlap of objects of one class, and 0 for other pairs."""
+    rows, columns = (shown.y[:, None] == true.y).nonzero().t()
+    overlap = torch.zeros(len(shown.y), len(true.y), dtype=torch.double)
+    overlap[rows, columns] = iou(shown.boxes[rows].double(), true.boxes[columns].double())
+    return overlap
 
 
 def _hits(shown: GraphSet, true: GraphSet, same_object: Tensor) -> Tensor:
@@ -99,16 +106,6 @@ def _missed_edges(network: nx.MultiDiGraph, truth: nx.MultiDiGraph, rows: Tensor
             node_of[true_node] = len(network)
             network.add_nodes_from([(len(network), truth.nodes[true_node] | {"verdict": "missed"})])
     return [(node_of[subject], node_of[target], edge | {"verdict": "missed"}) for subject, target, edge in missed]
-
-
-def _with_relations(one: GraphSet, rows: Tensor) -> GraphSet:
-    return replace(
-        one,
-        edge_ptr=torch.tensor([0, len(rows)]),
-        edge_index=one.edge_index[:, rows],
-        edge_type=one.edge_type[rows],
-        edge_score=one.edge_score[rows],
-    )
 
 
 def _set(edges: list[Edge], name: str, values: list[Any]) -> None:

@@ -15,14 +15,14 @@ def drawing_names(ids: Sequence[str]) -> list[str]:
     An id that is already such a stem is kept.
     """
     stems = [_safe(image_id) for image_id in ids]
-    taken: set[str] = set()
-    suffixes: Counter[str] = Counter()
+    owner: dict[str, int] = {}
     for index in sorted(range(len(ids)), key=lambda index: stems[index] != ids[index]):  # safe ids choose first
-        stem = stems[index]
-        while _key(stems[index]) in taken:
+        owner.setdefault(_key(stems[index]), index)
+    suffixes: Counter[str] = Counter()
+    for index, stem in enumerate(stems):
+        while owner.setdefault(_key(stems[index]), index) != index:
             suffixes[_key(stem)] += 1
             stems[index] = f"{stem}-{suffixes[_key(stem)] + 1}"
-        taken.add(_key(stems[index]))
     return stems
 
 

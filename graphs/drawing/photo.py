@@ -50,8 +50,8 @@ def place_tags(boxes: Sequence[Rect], sizes: Sequence[Size], frame: Size) -> lis
     """A place for each box's tag that no other tag touches: at a corner of the box, or else as near as can be."""
 
     def hidden(place: Rect) -> int:
-        """How much of small boxes a tag would cover there, in quarters of a box."""
-        return sum(int(4 * place.shared_area(box) / (box.width * box.height)) for box in boxes)
+        """How much of small boxes a tag would cover there, in tenths of a box."""
+        return sum(int(10 * place.shared_area(box) / (box.width * box.height)) for box in boxes)
 
     placed: dict[int, Rect] = {}
     for index in sorted(range(len(boxes)), key=lambda index: boxes[index].width * boxes[index].height):
