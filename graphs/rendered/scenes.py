@@ -112,11 +112,16 @@ def _attempt(rng: Random, featured: Triplet | None) -> Scene | None:
         scene.include(group, x - left, ground + rng.uniform(-5, 5))
         x += right - left + gap
     bases = [base for base, _ in groups]
-    for first, second in pairwise(bases):
-        if second.box[0] - first.box[2] <= NEAR:
-            for one, neighbour in permutations((first, second)):
-                looks = one.label in ALIVE and (neighbour.x - one.x) * one.facing > 0
-                scene.relations.append((one, "looking at" if looks else "next to", neighbour))
+    for first, second in pairwise(groups):
+        is_near = second[0].box[0] - first[0].box[2] <= NEAR
+        for (base, group), (neighbour, _) in permutations((first, second)):
+            if is_near and base.label not in ALIVE:
+                scene.relations.append((base, "next to", neighbour))
+            # Labels and boxes say little about which way a thing faces, so these two predicates take the pixels.
+            for one in group.things:
+                if one.label in ALIVE and (is_near or one is base):
+                    looks = (neighbour.x - one.x) * one.facing > 0
+                    scene.relations.append((one, "looking at" if looks else "facing away from", neighbour))
 
     if rng.random() < 0.4:
         far = _thing(rng, _zipf(rng, ("tree", "car", "horse")), 0.8 * scale)
@@ -135,7 +140,13 @@ def _attempt(rng: Random, featured: Triplet | None) -> Scene | None:
 
 
 def _group(
-    rng: Random, label: str, scale: float, *, forced: dict[str, str] | None = None, facing: int = 0, **pose: bool
+    rng: Random,
+    label: str,
+    scale: float,
+    *,
+    forced: dict[str, str] | None = None,
+    facing: int = 0,
+    seated: bool = False,
 ) -> tuple[Thing, Scene]:
     """A thing at the origin, and the scene of it with all that is on, in or under it, or that it wears or holds."""
     attached = {
@@ -143,8 +154,7 @@ def _group(
         for predicate, chance, others in ATTACHMENTS.get(label, ())
         if rng.random() < chance
     } | (forced or {})
-    if label == "person":
-        pose["holding"] = "holding" in attached
+    pose = {"seated": seated, "holding": "holding" in attached} if label == "person" else {}
     owner = _thing(rng, label, scale, facing=facing, **pose)
     group = Scene([owner])
     places = [(predicate, other, 0.0) for predicate, other in attached.items()]
@@ -156,10 +166,10 @@ def _group(
             thing = _thing(rng, other, scale * (1 if label == "person" else 0.85), facing=owner.facing)
             part, relation = Scene([thing]), (owner, predicate, thing)
         else:
-            seated = {"seated": True} if other == "person" and label in ("horse", "bicycle", "chair") else {}
+            seated = other == "person" and label in ("horse", "bicycle", "chair")
             facing = owner.facing if seated or predicate == "riding" else 0
             size = 0.85 * scale if predicate in ("in", "under") else scale
-            thing, part = _group(rng, other, size, facing=facing, **seated)
+            thing, part = _group(rng, other, size, facing=facing, seated=seated)
             relation = thing, predicate, owner
         x, y = owner.at(owner.sketch.spots[predicate])
         if predicate == "in":  # about its middle is at the spot

@@ -68,9 +68,9 @@ def cat(pen: Sketch, rng: Random) -> None:
         pen.shape(fur, 7 + 10 * side, 33, 7 + 9.5 * side, 46, 7 + side, 38)
         pen.line(OUTLINE, 0.3, 7 + 17 * side, 31, 7 + 5 * side, 29, 7 + 17 * side, 26)
     pen.oval(fur, 7, 31.5, 10.5, 8.5)
-    for x in (4.5, 12.5):
-        pen.oval("#b5dc55", x, 33, 2.3)
-        pen.oval(OUTLINE, x + 0.4, 33, 0.8, 2)
+    for eye in (4.5, 12.5):
+        pen.oval("#b5dc55", eye, 33, 2.3)
+        pen.oval(OUTLINE, eye + 0.8, 33, 0.8, 2)
     pen.shape("#ee7c8b", 6.7, 30, 10.7, 30, 8.7, 27.5)
     pen.spots = {"wearing": (7, 38)}
 
