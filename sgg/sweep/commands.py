@@ -56,10 +56,10 @@ def sweep(
         for trial in trials:
             trial.plausibility = measure_plausibility(trial, dataset, embedded, language_model, settings)
 
-    write_sweep(out, trials, real)
+    written = write_sweep(out, trials, real)
     if as_json:
         by_subset = {key: scores.summary() for key, scores in real.items()}
         print_json({"methods": [trial.summary() for trial in trials], "real": by_subset})
     else:
         print_sweep(trials, real)
-    note(f"wrote the plots and the table to {out}")
+    note(f"wrote {', '.join(written)} to {out}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -27,7 +28,7 @@ def plot_hit_rates(trials: Sequence[Trial], path: Path) -> None:
         _draw_methods(axes, trials, [(trial.hit_rate[subset], trial.deviation[subset]) for trial in trials])
         axes.set_title(f"{subset.replace('_', '-')} test triplets", fontsize=11)
         axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
-    figure.axes[0].set_ylabel("hit rate, % (± deviation over seeds)")
+    figure.axes[0].set_ylabel("hit rate, % (± deviation)")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     _save(figure, path)
 
@@ -60,7 +61,7 @@ def _draw_methods(axes: Axes, trials: Sequence[Trial], estimates: Sequence[Estim
     for method, colour in _COLOURS.items():
         rows = [row for row, trial in enumerate(trials) if trial.method == method]
         value, margin = values[rows], margins[rows]
-        style = {"color": colour, "linestyle": _DASHES[method], "label": TITLES[method]}
+        style: dict[str, Any] = {"color": colour, "linestyle": _DASHES[method], "label": TITLES[method]}
         if method == "graphn":
             axes.errorbar(range(len(rows)), value, margin, marker="o", capsize=3, **style)
             axes.set_xticks(range(len(rows)), [f"{trials[row].alpha:g}" for row in rows])

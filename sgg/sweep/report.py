@@ -25,10 +25,10 @@ def print_sweep(trials: Sequence[Trial], real: dict[str, Scores]) -> None:
         print_scores([*(trial.plausibility for trial in trials if trial.plausibility), *real.values()])
 
 
-def write_sweep(folder: Path, trials: Sequence[Trial], real: dict[str, Scores]) -> None:
-    """Write the table and the plots. `real` is empty when plausibility was not measured."""
+def write_sweep(folder: Path, trials: Sequence[Trial], real: dict[str, Scores]) -> Sequence[str]:
+    """Write the table and the plots, and return their names. `real` is empty when plausibility was not measured."""
     rates = [*(f"hit_rate_{name}" for name in SUBSETS), *(f"deviation_{name}" for name in SUBSETS), "no_candidate"]
-    rows = [
+    rows: list[tuple[object, ...]] = [
         (
             trial.method,
             trial.alpha,
@@ -42,8 +42,10 @@ def write_sweep(folder: Path, trials: Sequence[Trial], real: dict[str, Scores]) 
     rows += [(f"real_{key}", None, *[None] * len(rates), *_score_cells(scores)) for key, scores in real.items()]
     write_csv(folder / TABLE, ["method", "alpha", *rates, "graphs", "plausibility", "low", "high"], rows)
     plot_hit_rates(trials, folder / HIT_RATES)
-    if real:
-        plot_plausibility(trials, real, folder / PLAUSIBILITY)
+    if not real:
+        return TABLE, HIT_RATES
+    plot_plausibility(trials, real, folder / PLAUSIBILITY)
+    return FILES
 
 
 def _score_cells(scores: Scores | None) -> tuple[float | None, ...]:
