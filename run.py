@@ -1,5 +1,7 @@
 """The command line: `python run.py`, installed as `sgg`."""
 
+import io
+import os
 import sys
 import warnings
 
@@ -23,6 +25,10 @@ for package in (sgg, graphs, perturb, plausibility):
 
 
 def main() -> None:
+    # On Linux, torch then asks for huge pages for large tensors, which spares training most of its page faults.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # escape a label that the locale cannot spell, as stderr does
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Importing torch_geometric raises this, and no user can act on it.
     warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
     try:

@@ -57,8 +57,9 @@ class PatchDiscriminator(nn.Module):
 class MapDiscriminator(nn.Sequential):
     """Judges whole maps: up to three blocks of convolution and pooling, as many as fit, then one logit."""
 
-    def __init__(self, channels: int, *, side: int, width: int) -> None:
-        layers: list[nn.Module] = []
+    def __init__(self, channels: int, *, side: int, width: int, pooling: int = 1) -> None:
+        layers: list[nn.Module] = [nn.AvgPool2d(pooling, ceil_mode=True)] if pooling > 1 else []
+        side = -(-side // pooling)
         for block, out_width in enumerate((width, width, width // 2)):
             if side < 4:
                 break
@@ -76,7 +77,7 @@ class Discriminators(nn.Module):
         size, width = settings.patch_size, settings.discriminator_width
         self.node = PatchDiscriminator(channels, len(vocabulary.objects), size=size, width=width)
         self.edge = PatchDiscriminator(channels, len(vocabulary.predicates) + 1, size=size, width=width)
-        self.whole = MapDiscriminator(channels, side=side, width=width)
+        self.whole = MapDiscriminator(channels, side=side, width=width, pooling=settings.map_pooling)
 
     def forward(self, *samples: Samples) -> list[dict[str, Tensor]]:
         """For each of `samples`, the logits of the three discriminators."""

@@ -18,10 +18,11 @@ def layout(patches: Tensor, boxes: Tensor, padding: Padding, *, side: int) -> Te
     """
     size = patches.size(-1)
     rows, columns = (_spread(boxes[:, axis], boxes[:, axis + 2], size, side) for axis in (1, 0))  # [N, s, side]
-    # Across first, for each object; then one product draws down and sums over objects.
-    strips = torch.einsum("ncij,njw->niwc", patches, columns.to(patches.dtype)).flatten(2)  # [N, s, side × C]
-    rows, strips = (padding.pad(part).flatten(1, 2) for part in (rows.to(strips.dtype), strips))
-    return (rows.transpose(1, 2) @ strips).unflatten(2, (side, -1)).permute(0, 3, 1, 2)
+    shares = (rows[:, :, None, :, None] * columns[:, None, :, None, :]).view(len(boxes), size**2, side**2)
+    values = patches.flatten(2).transpose(1, 2)  # [N, s², C]
+    # One product an image draws every patch cell and sums over the objects.
+    shares, values = (padding.pad(part).flatten(1, 2) for part in (shares.to(values.dtype), values))
+    return (shares.transpose(1, 2) @ values).unflatten(1, (side, side)).permute(0, 3, 1, 2)
 
 
 def paste(patches: Tensor, boxes: Tensor, padding: Padding, *, side: int) -> Tensor:

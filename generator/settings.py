@@ -10,10 +10,11 @@ class GanSettings(BaseModel):
 
     embedding_width: PositiveInt = 64
     graph_layers: PositiveInt = 3
-    layout_width: PositiveInt = Field(32, ge=2)
-    refinement_widths: tuple[PositiveInt, ...] = Field((32, 32), min_length=1)
-    discriminator_width: PositiveInt = Field(16, ge=4)
-    patch_size: PositiveInt = 3  # side of the patches in the bank and before the discriminators
+    layout_width: PositiveInt = Field(default=32, ge=2)
+    refinement_widths: tuple[PositiveInt, ...] = Field(default=(32, 32), min_length=1)
+    discriminator_width: PositiveInt = Field(default=16, ge=4)
+    patch_size: PositiveInt = 2  # side of the patches in the bank and before the discriminators
+    map_pooling: PositiveInt = 2  # the global discriminator sees the map this many times smaller
     bank_size: PositiveInt = 32  # patches kept for each class
     paste: bool = True  # add the generator's output to the bank's patches, pasted into their boxes
     adversarial_weight: NonNegativeFloat = 5  # γ of equation 6
@@ -28,6 +29,7 @@ PAPER_GAN = GanSettings(
     refinement_widths=(128, 256, 512),
     discriminator_width=256,
     patch_size=7,
+    map_pooling=1,
     paste=False,
     generator_learning_rate=1e-4,
     discriminator_learning_rate=2e-4,

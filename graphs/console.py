@@ -1,8 +1,6 @@
 """Terminal output. Results go to standard output, notes and progress to standard error."""
 
-import io
 import json
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -11,10 +9,6 @@ from rich.progress import track
 from rich.table import Table
 
 Item = TypeVar("Item")
-
-# A label that the locale cannot spell is escaped, as Python does on standard error.
-if isinstance(sys.stdout, io.TextIOWrapper):
-    sys.stdout.reconfigure(errors="backslashreplace")
 
 # Markup and emoji codes are off: a label such as "[red]" or ":dog:" is text.
 results = Console(markup=False, emoji=False, highlight=False)

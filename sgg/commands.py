@@ -120,7 +120,7 @@ def predict(
     from sgg import load
     from sgg.predict_files import PredictionJob
 
-    job = PredictionJob(inputs, split=split, images=images, out=out, draw=draw)
+    job = PredictionJob(inputs, run=run, split=split, images=images, out=out, draw=draw)
     loaded = load(run, device=device)
     job.deliver(
         loaded.predict_graphs(job.graphs, task=task, top=top, unconstrained=unconstrained, batch_size=batch_size)

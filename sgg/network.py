@@ -29,7 +29,7 @@ class Network(nn.Module):
 
     def __init__(self, settings: Settings, knowledge: Knowledge, *, channels: int) -> None:
         super().__init__()
-        self.norm = settings.norm
+        self.norm, self.is_padded = settings.norm, settings.pad_images
         self.regions = RegionEncoder(settings, channels)
         self.object_head = nn.Linear(settings.node_width, len(knowledge.vocabulary.objects))
         self.model = model_class(settings.model)(settings, knowledge)
@@ -39,8 +39,9 @@ class Network(nn.Module):
     def forward(self, graph: Batch) -> Output:
         """In evaluation mode pairs go in chunks, which bounds memory and changes no result."""
         graph = copy.copy(graph)
-        maps = normalise(graph.feature_map, graph.unit_boxes, graph.ptr, norm=self.norm, extent=graph.map_extent)
-        graph.x = self.regions.nodes(maps, graph)
+        extent = graph.map_extent if self.is_padded else None
+        maps = normalise(graph.feature_map, graph.unit_boxes, graph.ptr, norm=self.norm, extent=extent)
+        graph.x, graph.appearance = self.regions.nodes(maps, graph)
         head_logits = self.object_head(graph.x)
         graph.head_logits = head_logits.detach()
 

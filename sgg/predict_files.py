@@ -23,7 +23,14 @@ class PredictionJob:
     """Reads the inputs and checks the outputs, before any long work."""
 
     def __init__(
-        self, inputs: Sequence[Path], *, split: str | None, images: Path | None, out: Path | None, draw: Path | None
+        self,
+        inputs: Sequence[Path],
+        *,
+        run: Path,
+        split: str | None,
+        images: Path | None,
+        out: Path | None,
+        draw: Path | None,
     ) -> None:
         self.graphs = GraphSet.concatenate([_read(path, split, images) for path in inputs])
         image_id, uses = Counter(self.graphs.image_id).most_common(1)[0]
@@ -33,7 +40,7 @@ class PredictionJob:
         self._drawings = [draw / f"{name}.png" for name in drawing_names(self.graphs.image_id)] if draw else []
         pictures = [Path(path) for path in self.graphs.image_path if path]
         if out:
-            refuse_overwrite(out, *(file for path in inputs for file in dataset_files(path)), *pictures)
+            refuse_overwrite(out, *(file for path in inputs for file in dataset_files(path)), *pictures, *run.glob("*"))
         if clash := {path.resolve() for path in self._drawings} & {path.resolve() for path in pictures if draw}:
             raise InputError(f"a drawing would replace the image {min(clash)}; choose another --draw")
 

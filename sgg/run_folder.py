@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from graphs.errors import InputError, describe
-from graphs.files import PARTIAL, atomic, write_text
+from graphs.files import PARTIAL, atomic, require_empty_folder, write_text
 from graphs.triplets import TripletCounts
 from graphs.vocabulary import Vocabulary
 from sgg.features.backbone import Backbone, Framing
@@ -54,8 +54,7 @@ class RunFolder:
     def require_free(self) -> None:
         if self.exists():
             raise InputError(f"{self.path} already holds a run; choose another --out, or go on with --resume")
-        if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
-            raise InputError(f"{self.path} is not an empty folder; choose another --out")
+        require_empty_folder(self.path)
 
     def create(self, description: Description, knowledge: Knowledge, backbone: Backbone) -> None:
         """Write what training never changes. The folder appears with all of it, or not at all."""

@@ -23,15 +23,16 @@ class Settings(BaseModel):
 
     # Features
     backbone: str = "facebook/dinov2-small"
-    image_side: int = Field(280, ge=32, le=2048)
+    image_side: int = Field(default=448, ge=32, le=2048)
     pad_images: bool = False
     vectors: str = DEFAULT_VECTORS
     norm: Norm = "none"
     node_patch: PositiveInt = 2
     edge_patch: PositiveInt = 1
+    node_geometry: bool = True
     spatial_masks: bool = False
     region_layers: PositiveInt = 1
-    node_width: PositiveInt = 512
+    node_width: PositiveInt = 384
     edge_width: PositiveInt = 128
 
     # Model
@@ -43,30 +44,34 @@ class Settings(BaseModel):
     refine_head: bool = True
     pair_geometry: bool = True
     pair_labels: bool = True
+    pair_rivalry: bool = True
+    pair_similarity: bool = True
+    feature_dropout: BelowOne = 0
+    label_dropout: BelowOne = 0.1
     predicate_width: PositiveInt = 256
     frequency_bias: bool = False
-    dropout: BelowOne = 0.2
+    dropout: BelowOne = 0.4
 
     # Training
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     epochs: PositiveInt = 12
     batch_size: PositiveInt = 8
     optimiser: Literal["adamw", "sgd"] = "adamw"
     schedule: Literal["cosine", "step"] = "cosine"
     learning_rate: PositiveFloat = 2e-3
     region_rate_factor: PositiveFloat = 1
-    weight_decay: NonNegativeFloat = 0.05
+    weight_decay: NonNegativeFloat = 0.2
     gradient_clip: PositiveFloat = 5
     loss: Loss = "dnorm"
-    pairs_per_image: int = Field(1024, ge=4)
+    pairs_per_image: int = Field(default=1024, ge=4)
     background_ratio: NonNegativeFloat = 5
     true_label_share: Share = 0.75
     flip: bool = True
     precision: Precision = "fp32"
 
     # Augmentation
-    augment: Augment = "none"
-    fraction: float = Field(0.2, gt=0, le=1)
+    augment: Augment = "labels"
+    fraction: float = Field(default=0.2, gt=0, le=1)
     top_k: PositiveInt | None = None
     alpha: NonNegativeFloat = 2
     fake_weight: NonNegativeFloat = 1
@@ -108,6 +113,7 @@ PRESETS: dict[Preset, Settings] = {
         norm="none",
         node_patch=7,
         edge_patch=7,
+        node_geometry=False,
         spatial_masks=True,
         region_layers=2,
         node_width=4096,
@@ -120,6 +126,8 @@ PRESETS: dict[Preset, Settings] = {
         refine_head=False,
         pair_geometry=False,
         pair_labels=False,
+        pair_rivalry=False,
+        pair_similarity=False,
         dropout=0.1,
         epochs=20,
         batch_size=24,

@@ -58,6 +58,8 @@ class MapCache:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             with FileLock(self.folder / "lock"):
+                if self.get(key) is not None:  # another process was faster
+                    return
                 if not self._reserve(len(content)):
                     raise OSError(f"it has reached its limit of {self._limit / 1e9:g} GB, which $SGG_CACHE_GB sets")
                 # Under the lock one scratch name serves all, so a killed writer's file is reused, never read.

@@ -76,8 +76,7 @@ class MapSource:
 
     def _key(self, path: str) -> str:
         try:
-            with Path(path).open("rb") as file:
-                content = hashlib.file_digest(file, "sha256").hexdigest()
+            content = hashlib.sha256(Path(path).read_bytes()).hexdigest()
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}") from None
         return f"{content} {self.backbone.key} {self.device.type} float32"

@@ -5,7 +5,7 @@ from torch_geometric.data import Batch
 
 from sgg.knowledge import Knowledge
 from sgg.layers.frequency import FrequencyTable
-from sgg.layers.geometry import PAIR_GEOMETRY_WIDTH, pair_geometry
+from sgg.layers.geometry import PAIR_GEOMETRY_WIDTH, pair_geometry, rivalry
 from sgg.layers.labels import label_embedding
 from sgg.settings import Settings
 
@@ -21,10 +21,15 @@ class PredicateHead(nn.Module):
         super().__init__()
         outputs, hidden = 1 + len(knowledge.vocabulary.predicates), settings.predicate_width
         self.geometry = nn.Linear(PAIR_GEOMETRY_WIDTH, hidden) if settings.pair_geometry else None
+        self.rivalry = nn.Linear(4, hidden, bias=False) if settings.pair_rivalry else None
+        self.similarity = nn.Linear(1, hidden, bias=False) if settings.pair_similarity else None
+        self.feature_dropout = nn.Dropout(settings.feature_dropout)
         self.labels = None
         if settings.pair_labels:
             table = label_embedding(knowledge).requires_grad_(False)
-            self.labels = nn.Sequential(table, nn.Linear(table.embedding_dim, 2 * hidden))
+            self.labels = nn.Sequential(
+                table, nn.Dropout(settings.label_dropout), nn.Linear(table.embedding_dim, 2 * hidden)
+            )
         self.frequency = FrequencyTable(knowledge.train_counts) if settings.frequency_bias else None
         is_mlp = settings.pair_geometry or settings.pair_labels
         self.features = nn.Linear(width, hidden if is_mlp else outputs)
@@ -35,7 +40,12 @@ class PredicateHead(nn.Module):
 
     def forward(self, features: Tensor, graph: Batch, labels: Tensor) -> Tensor:
         subject, target = graph.edge_index
-        hidden = self.features(features)
+        hidden = self.features(self.feature_dropout(features))
+        if self.rivalry is not None:
+            hidden = hidden + self.rivalry(rivalry(graph, labels) / 2)
+        if self.similarity is not None:
+            cosine = (graph.appearance[subject] * graph.appearance[target]).sum(dim=1, keepdim=True)
+            hidden = hidden + self.similarity(cosine - 0.5)
         if self.geometry is not None:
             hidden = hidden + self.geometry(pair_geometry(graph.unit_boxes[subject], graph.unit_boxes[target]))
         if self.labels is not None:

@@ -1,10 +1,12 @@
 """From a feature map to one vector for each object and each pair."""
 
+import torch
 from torch import Tensor, nn
 from torch_geometric.data import Batch
 
 from graphs.boxes import union
 from sgg.features.pooling import roi_align
+from sgg.layers.geometry import BOX_GEOMETRY_WIDTH, box_geometry
 from sgg.layers.masks import SpatialMasks
 from sgg.settings import Settings
 
@@ -26,14 +28,20 @@ class RegionEncoder(nn.Module):
     def __init__(self, settings: Settings, channels: int) -> None:
         super().__init__()
         self.node_patch, self.edge_patch = settings.node_patch, settings.edge_patch
-        self.node_head = _head(channels * settings.node_patch**2, settings.node_width, settings)
+        self.reads_boxes = settings.node_geometry
+        node_inputs = channels * settings.node_patch**2 + BOX_GEOMETRY_WIDTH * settings.node_geometry
+        self.node_head = _head(node_inputs, settings.node_width, settings)
         self.node_head.extend([nn.GELU(), nn.Dropout(settings.dropout)])
         self.edge_head = _head(channels * settings.edge_patch**2, settings.edge_width, settings)
         self.masks = SpatialMasks(channels, settings.edge_patch) if settings.spatial_masks else None
 
-    def nodes(self, maps: Tensor, graph: Batch) -> Tensor:
-        """[N, node_width]"""
-        return self.node_head(_standardised(node_patches(maps, graph, self.node_patch)))
+    def nodes(self, maps: Tensor, graph: Batch) -> tuple[Tensor, Tensor]:
+        """Each object's features [N, node_width], and its mean patch [N, C] at unit length."""
+        inputs = _standardised(node_patches(maps, graph, self.node_patch))
+        appearance = nn.functional.normalize(inputs.unflatten(1, (self.node_patch**2, -1)).mean(dim=1))
+        if self.reads_boxes:  # scaled up, or seven numbers would be lost among the patch's many
+            inputs = torch.cat([inputs, box_geometry(graph.unit_boxes) * inputs.size(1) ** 0.5 / 6], dim=1)
+        return self.node_head(inputs), appearance
 
     def edges(self, maps: Tensor, graph: Batch) -> Tensor:
         """[E, edge_width]"""

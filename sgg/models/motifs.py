@@ -34,10 +34,11 @@ class Context(nn.Module):
 
     def forward(self, x: Tensor, order: Padding) -> Tensor:
         for directions in self.layers:
-            states = [
-                order.unpad(lstm(order.pad(x, reverse=reverse))[0], reverse=reverse)
-                for lstm, reverse in zip(directions.children(), (False, True), strict=True)
-            ]
+            with torch.autocast(x.device.type, enabled=False):  # not every backend has an LSTM in bf16
+                states = [
+                    order.unpad(lstm(order.pad(x.float(), reverse=reverse))[0], reverse=reverse)
+                    for lstm, reverse in zip(directions.children(), (False, True), strict=True)
+                ]
             x = self.dropout(torch.cat(states, dim=1))
         return self.output(x)
 

@@ -69,7 +69,7 @@ def train(
     knowledge = folder.knowledge(stored) if stored else _knowledge(seen, settings)
     framing = Framing(settings.image_side, settings.pad_images)
     backbone = folder.backbone(stored) if stored else Backbone(settings.backbone, framing)
-    perturbation = _perturbation(dataset.in_vocabulary(seen.vocabulary), knowledge, settings)
+    perturbation = perturbation_for(dataset.in_vocabulary(seen.vocabulary), knowledge, settings)
     training = seen.in_split("train")
     training = training.select(training.node_ptr.diff().nonzero()[:, 0])  # a graph without objects teaches nothing
 
@@ -131,7 +131,7 @@ def _knowledge(seen: GraphSet, settings: Settings) -> Knowledge:
     return Knowledge(seen.vocabulary, vectors, TripletCounts.of(seen.in_split("train")), TripletCounts.of(seen))
 
 
-def _perturbation(dataset: GraphSet, knowledge: Knowledge, settings: Settings) -> Perturbation | None:
+def perturbation_for(dataset: GraphSet, knowledge: Knowledge, settings: Settings) -> Perturbation | None:
     if settings.augment == "none" or settings.augment == "gan":
         return None
     return make_perturbation(

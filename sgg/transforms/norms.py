@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import group_norm
 from torch_geometric.utils import segment
 
 from graphs.boxes import centres
@@ -24,24 +25,35 @@ def normalise(maps: Tensor, boxes: Tensor, ptr: Tensor, *, norm: Norm, extent: T
     if norm == "none":
         return maps
     images, channels, height, width = maps.shape
-    extent = maps.new_ones(images, 2) if extent is None else extent
-    grid = torch.cartesian_prod(torch.arange(height, device=maps.device), torch.arange(width, device=maps.device))
-    grid = grid.flip(1) + 0.5  # [H·W, 2] cell centres as x, y
-    size = torch.stack([extent[:, 0] * width, extent[:, 1] * height], dim=1)[:, None]  # [B, 1, 2] images, in cells
-    own = (grid <= size.clamp(min=0.5)).all(dim=2)  # [B, H·W]
+    cells = torch.stack([maps.new_full((images,), width), maps.new_full((images,), height)], dim=1).float()
+    cells = cells if extent is None else cells * extent  # [B, 2] each image's width and height, in cells
+    x, y = (torch.arange(side, device=maps.device) + 0.5 for side in (width, height))  # the cells' centres
+    own = None
+    if extent is not None:
+        own = (y <= cells[:, 1:].clamp(min=0.5))[:, :, None] & (x <= cells[:, :1].clamp(min=0.5))[:, None]  # [B, H, W]
+    # One group a channel is instance normalisation, in a kernel that keeps channels last.
+    result = group_norm(maps, channels, eps=_EPSILON) if own is None else _masked_instance_norm(maps, own)
+    if norm == "in" or not len(boxes):
+        return result
 
-    with torch.autocast(maps.device.type, enabled=False):
-        cells = maps.permute(0, 2, 3, 1).reshape(images, -1, channels).float()
-        share = (own / own.sum(dim=1, keepdim=True))[:, None]  # [B, 1, H·W]
-        centred = cells - share @ cells
-        result = centred * (share @ centred.square() + _EPSILON).rsqrt()
-    if norm != "in" and len(boxes):
-        batch = torch.repeat_interleave(ptr.diff(), output_size=len(boxes))
-        offset = grid / size[batch] - centres(boxes)[:, None]  # [N, H·W, 2] in fractions of the image
-        if norm == "nrm":
-            closeness = (-offset.square().sum(dim=2)).exp()
-            restored = segment(closeness.masked_fill(~own[batch], -torch.inf).softmax(dim=1), ptr, "sum")
-        else:
-            restored = segment((-(offset * size[batch]).square().sum(dim=2)).exp(), ptr, "max")
-        result = result.lerp(cells, restored[:, :, None])  # normalised + restored × (map − normalised)
-    return result.view(images, height, width, channels).permute(0, 3, 1, 2)
+    batch = torch.repeat_interleave(ptr.diff(), output_size=len(boxes))
+    unit = cells[batch] if norm == "nrm" else torch.ones_like(cells[batch])  # [N, 2] a distance of 1, in cells
+    centre = centres(boxes) * cells[batch]
+    across, down = (
+        (-((at - centre[:, axis, None]) / unit[:, axis, None]).square()).exp() for axis, at in enumerate((x, y))
+    )
+    attention = (down[:, :, None] * across[:, None]).flatten(1)  # [N, H·W] equation 11, which factors by axis
+    if norm == "nrm":
+        attention = attention if own is None else attention.masked_fill(~own[batch].flatten(1), -torch.inf)
+        restored = segment(attention.softmax(dim=1), ptr, "sum")
+    else:
+        restored = segment(attention, ptr, "max")
+    return result.lerp_(
+        maps.to(result.dtype), restored.view(images, 1, height, width).to(result.dtype)
+    )  # + restored × R
+
+
+def _masked_instance_norm(maps: Tensor, own: Tensor) -> Tensor:
+    share = (own / own.sum(dim=(1, 2), keepdim=True))[:, None]
+    centred = maps - (maps * share).sum(dim=(2, 3), keepdim=True)
+    return centred * ((centred.square() * share).sum(dim=(2, 3), keepdim=True) + _EPSILON).rsqrt()

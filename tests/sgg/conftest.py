@@ -9,7 +9,7 @@ from graphs.rendered import render_dataset
 
 @pytest.fixture(scope="session")
 def toy_folder(tmp_path_factory):
-    return render_dataset(tmp_path_factory.mktemp("toy") / "data", images=40, seed=0)
+    return render_dataset(tmp_path_factory.mktemp("toy") / "data", images=40, seed=0).parent
 
 
 @pytest.fixture(scope="session")

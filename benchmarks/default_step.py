@@ -1,0 +1,48 @@
+"""The `default` preset: what NRM and LEE cost in a training step, and from photo to graph.
+
+python -m benchmarks.default_step DATA
+"""
+
+from functools import partial
+from pathlib import Path
+
+import torch_geometric.typing
+import typer
+
+from benchmarks.rig import Rig
+from benchmarks.timing import medians
+from graphs import load_dataset
+from graphs.console import print_table
+from graphs.images import read_image, with_image_sizes
+from sgg import Settings
+
+VARIANTS = {"neither": {"norm": "none", "lee": False}, "NRM and LEE": {"norm": "nrm", "lee": True}}
+
+
+def main(data: Path, model: str = "motifs", repeats: int = 60) -> None:
+    graphs = load_dataset(data).require_split("train")
+    graphs = with_image_sizes(graphs.select(range(min(len(graphs), 160))))
+    rigs = {name: Rig(graphs, Settings().updated({"model": model, **changes})) for name, changes in VARIANTS.items()}
+    step = medians({name: rig.stepper() for name, rig in rigs.items()}, repeats=repeats)
+
+    # The backbone is timed apart: it is the same work in both, and its jitter would drown their difference.
+    typical = graphs.select([int(graphs.node_ptr.diff().argsort()[len(graphs) // 2])])
+    source = rigs["neither"].maps
+    backbone = medians({"map": lambda: source.of_picture(read_image(typical.image_path[0]))}, repeats=5)["map"]
+    feature_map = source(typical.image_path)
+
+    def predict(rig: Rig) -> None:
+        rig.predictor(typical, feature_map, task="sgcls").ranked()
+
+    head = medians({name: partial(predict, rig) for name, rig in rigs.items()}, repeats=repeats)
+    photo = {name: backbone + time for name, time in head.items()}
+    rows = [
+        [work, *(1000 * times[name] for name in VARIANTS), 100 * (times["NRM and LEE"] / times["neither"] - 1)]
+        for work, times in (("training step", step), (f"photo to graph, {len(typical.y)} objects", photo))
+    ]
+    title = f"{model}, {'with' if torch_geometric.typing.WITH_TORCH_SCATTER else 'without'} torch-scatter"
+    print_table(["work", *(f"{name}, ms" for name in VARIANTS), "cost, %"], rows, title=title)
+
+
+if __name__ == "__main__":
+    typer.run(main)

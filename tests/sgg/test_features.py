@@ -1,0 +1,164 @@
+import multiprocessing
+import shutil
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+import torchvision
+from PIL import Image
+from safetensors.torch import load_file, save_file
+
+from graphs import InputError
+from sgg.features.backbone import Backbone, Framing
+from sgg.features.cache import MapCache
+from sgg.features.maps import MapSource
+from sgg.features.pooling import roi_align, samples_per_bin
+
+CPU = torch.device("cpu")
+
+
+def numbered_map(number):
+    return torch.full((10, 10, 50), number, dtype=torch.float16)  # 10 kB and a header
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 7])
+def test_pooling_and_its_gradient_equal_torchvision_s(size):
+    torch.manual_seed(size)
+    maps = torch.randn(2, 3, 5, 9, requires_grad=True)
+    boxes = torch.cat([torch.rand(6, 2, 2).sort(dim=1).values.flatten(1), torch.tensor([[0, 0, 1, 1], [1.0, 1, 1, 1]])])
+    batch = torch.randint(2, (8,))
+
+    ours = roi_align(maps, boxes, batch, size)
+    rois = torch.cat([batch[:, None], boxes * torch.tensor([9, 5, 9, 5])], dim=1)
+    theirs = torchvision.ops.roi_align(maps, rois, size, sampling_ratio=samples_per_bin(size), aligned=True)
+
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(pooled.square().sum(), maps)[0] for pooled in (ours, theirs)))
+
+
+def test_padding_keeps_the_image_s_shape_at_the_top_left():
+    framing = Framing(40, pad=True)
+
+    pixels = framing.pixels(Image.new("RGB", (200, 50), "white"))
+
+    assert framing.extent(torch.tensor([[200, 50]])).tolist() == [[1, 0.25]]
+    assert (pixels == 255).all(dim=0).all(dim=1).tolist() == [True] * 10 + [False] * 30
+
+
+def test_a_timm_folder_gives_its_stage_of_stride_16(tmp_path):
+    network = timm.create_model("resnet10t").eval()
+    timm.models.save_for_hf(network, tmp_path, safe_serialization=True)
+    pixels = torch.randint(256, (1, 3, 64, 64), dtype=torch.uint8)
+
+    maps = Backbone(str(tmp_path), Framing(64))(pixels)
+
+    scaled = torchvision.transforms.functional.normalize(pixels / 255, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    (expected,) = network.forward_intermediates(scaled, indices=[3], intermediates_only=True)
+    torch.testing.assert_close(maps.float(), expected.permute(0, 2, 3, 1), atol=1e-2, rtol=1e-2)
+    assert maps.shape == (1, 4, 4, 256)
+
+
+def test_a_backbone_with_a_tensor_missing_is_refused(tiny_backbone, tmp_path):
+    folder = shutil.copytree(tiny_backbone, tmp_path / "backbone")
+    weights = load_file(folder / "model.safetensors")
+    del weights["layernorm.weight"]
+    save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
+
+    with pytest.raises(InputError, match=r"lack layernorm\.weight"):
+        Backbone(str(folder), Framing(64))(torch.zeros(1, 3, 64, 64, dtype=torch.uint8))
+
+
+def test_the_default_backbone_downloads_and_names_its_revision():
+    backbone = Backbone("facebook/dinov2-small", Framing(56))
+
+    assert backbone(torch.zeros(1, 3, 56, 56, dtype=torch.uint8)).shape == (1, 4, 4, 384)
+    assert len(backbone.revision) == 40
+
+
+def test_cached_maps_are_the_computed_ones_and_never_stale(tiny_backbone, tmp_path):
+    path, cache = tmp_path / "image.png", MapCache(tmp_path)
+    source = MapSource(Backbone(str(tiny_backbone), Framing(64)), cache, CPU)
+    Image.new("RGB", (30, 20), "red").save(path)
+    red = source([str(path)])
+
+    assert source.fetch([str(path)])[0].tensor.dtype == torch.float16
+    assert torch.equal(source([str(path)]), red)
+    assert MapSource(Backbone(str(tiny_backbone), Framing(32)), cache, CPU)([str(path)]).shape == (1, 16, 4, 4)
+    Image.new("RGB", (30, 20), "blue").save(path)
+    assert not torch.equal(source([str(path)]), red)
+
+
+def test_mirroring_leaves_padding_where_it_is(tiny_backbone, toy, tmp_path):
+    source = MapSource(Backbone(str(tiny_backbone), Framing(64)), MapCache(tmp_path), CPU)
+    fetched = source.fetch(toy.image_path[:2])
+
+    plain, mirrored = source.complete(fetched), source.complete(fetched, mirrored=[0.5, 0])
+
+    assert torch.equal(mirrored[0], plain[0][:, :, [3, 2, 1, 0, 4, 5, 6, 7]])
+    assert torch.equal(mirrored[1], plain[1])
+
+
+def test_a_full_cache_keeps_this_job_s_maps_and_gives_up_an_earlier_job_s(tmp_path, capsys):
+    first = MapCache(tmp_path, gigabytes=35e-6)
+    for number in range(5):
+        first.put(f"first {number}", numbered_map(number))
+    assert [first.holds(f"first {number}") for number in range(5)] == [True] * 3 + [False] * 2
+    assert capsys.readouterr().err.count("takes no more maps") == 1
+
+    second = MapCache(tmp_path, gigabytes=35e-6)
+    assert torch.equal(second.get("first 0"), numbered_map(0))
+    for number in range(5):
+        second.put(f"second {number}", numbered_map(number))
+
+    assert [second.holds(key) for key in ("first 0", "second 0", "second 1")] == [True] * 3
+    assert len(list(second.folder.glob("*.map"))) == 3
+
+
+def fill(folder, start):
+    cache = MapCache(folder, gigabytes=400e-6)
+    start.wait()
+    for number in range(100):
+        cache.put(str(number), numbered_map(number))
+
+
+def test_two_processes_fill_one_cache_within_its_limit(tmp_path):
+    context = multiprocessing.get_context("fork")
+    start = context.Barrier(2)
+    writers = [context.Process(target=fill, args=(tmp_path, start)) for _ in range(2)]
+    for writer in writers:
+        writer.start()
+    for writer in writers:
+        writer.join()
+
+    cache = MapCache(tmp_path)
+    stored = {number: found for number in range(100) if (found := cache.get(str(number))) is not None}
+    assert [writer.exitcode for writer in writers] == [0, 0]
+    assert len(stored) == 39  # a map that both wrote counts once
+    assert all(torch.equal(found, numbered_map(number)) for number, found in stored.items())
+
+
+def test_a_writer_that_dies_halfway_leaves_no_entry(tmp_path, monkeypatch):
+    def half(path, content):
+        with path.open("wb") as file:
+            file.write(content[:5000])
+        if len(content) > 5000:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "write_bytes", half)
+        MapCache(tmp_path).put("key", numbered_map(1))
+
+    cache = MapCache(tmp_path)
+    assert not cache.holds("key")
+    cache.put("key", numbered_map(2))
+    assert torch.equal(cache.get("key"), numbered_map(2))
+
+
+def test_a_damaged_entry_is_a_miss(tmp_path):
+    cache = MapCache(tmp_path)
+    cache.put("key", numbered_map(1))
+    (entry,) = cache.folder.glob("*.map")
+    entry.write_bytes(entry.read_bytes()[:100])
+
+    assert cache.get("key") is None
