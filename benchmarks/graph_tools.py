@@ -24,7 +24,7 @@ def main(data: Path, vectors: str) -> None:
     training = dataset.require_split("train")
     graphn = make_perturbation("graphn", dataset, vectors=embed_names(dataset.vocabulary.objects, vectors))
     torch.set_num_threads(1)
-    command = [sys.executable, Path(__file__).parents[1] / "run.py", "--help"]
+    command = [sys.executable, str(Path(__file__).parents[1] / "run.py"), "--help"]
     times = medians(
         {
             "at once": lambda: graphn.apply(training),

@@ -82,7 +82,7 @@ def main(data: Path, predictions: Path, copies: int = 10) -> None:
             "sgbench, from files": lambda: sgbench.evaluate(*paths),
             "ours, from files": lambda: score_predictions(*read(), protocol="strict"),
         }
-        times = medians(works, repeats=3)  # type: ignore[arg-type]
+        times = medians(works, repeats=3)
         theirs, ours = sgbench.evaluate(*paths), score_predictions(*graphs, protocol="strict")["all"]
     print_table([f"{len(truth):,} images", "ms"], [[name, 1000 * time] for name, time in times.items()])
     keys = [f"{name}@{k}" for name in ("R", "mR") for k in KS]

@@ -3,6 +3,7 @@ from .errors import InputError as InputError
 from .graph_file import read_graphs as read_graphs
 from .graph_file import write_graphs as write_graphs
 from .graph_set import GraphSet as GraphSet
+from .networks import from_networkx as from_networkx
 from .records import from_records as from_records
 from .scene_graph import SceneGraph as SceneGraph
 from .triplets import TripletCounts as TripletCounts

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+MIN_IOU = 0.5  # from this overlap on, a predicted box counts as a true one
+
 
 def to_unit(boxes: Tensor, image_size: Tensor) -> Tensor:
     """Pixel boxes [N, 4] as fractions of their images [N, 2], clipped; a box turned inside out has no area."""

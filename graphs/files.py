@@ -61,4 +61,4 @@ def refuse_overwrite(out: Path, *inputs: Path) -> None:
 def require_empty_folder(out: Path) -> None:
     """Refuse an output folder that holds anything. It need not exist."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} is not an empty folder; choose another --out")
+        raise InputError(f"{out} is not an empty folder; choose another output")

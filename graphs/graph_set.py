@@ -144,6 +144,11 @@ class GraphSet(Sequence[SceneGraph]):
             edge_index=self.edge_index[:, rows],
         )
 
+    def with_true_labels(self) -> "GraphSet":
+        """The graphs as they were before any perturbation."""
+        true = torch.where(self.original == UNLABELLED, self.y, self.original)
+        return replace(self, y=true, original=torch.full_like(true, UNLABELLED))
+
     def in_split(self, *splits: str) -> "GraphSet":
         """The graphs of these splits; there may be none."""
         return self.select([index for index, split in enumerate(self.split) if split in splits])

@@ -133,7 +133,7 @@ def _marks(graphs: GraphSet, true: GraphSet | None, reference: GraphSet) -> Iter
     counts, test_counts = {}, None
     if not is_predicted(reference) and (reference.y != UNLABELLED).all():
         # What a perturbation made up was not seen in training.
-        real = replace(reference, y=torch.where(reference.original == UNLABELLED, reference.y, reference.original))
+        real = reference.with_true_labels()
         counts = {split: seen_counts(real, split) for split in set(graphs.split)}
         test_counts = None if is_predicted(graphs) else TripletCounts.of(real.in_split("test"))
     row_of = {image_id: row for row, image_id in enumerate(true.image_id)} if true else {}

@@ -7,6 +7,7 @@ import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, NotRequired
 
@@ -85,7 +86,8 @@ class GraphSetBuilder:
         self._paths: list[str] = []
         self._splits: list[str] = []
         self._extras: list[str] = []
-        self._sizes, self._labels, self._originals, self._pairs, self._kinds = (array("q") for _ in range(5))
+        self._sizes, self._labels, self._originals = (array("q") for _ in range(3))
+        self._subjects, self._targets, self._kinds = (array("q") for _ in range(3))
         self._boxes, self._scores, self._edge_scores = (array("f") for _ in range(3))
         self._node_ptr, self._edge_ptr = array("q", [0]), array("q", [0])
 
@@ -93,16 +95,23 @@ class GraphSetBuilder:
         """Add one record. `place`, such as "line 3", says where in the source it stands."""
         line = self._check(record, place)
         objects, relations = line.get("objects") or [], line.get("relations") or []
-        first_node = self._node_ptr[-1]
-        for item in objects:
-            self._boxes.extend(item["box"])
-            self._labels.append(self._objects[item.get("label")])
-            self._originals.append(self._objects[item.get("original")])
-            self._scores.append(math.nan if (score := item.get("score")) is None else score)
-        for relation in relations:
-            self._pairs.extend((first_node + relation["subject"], first_node + relation["object"]))
-            self._kinds.append(self._predicates[relation["predicate"]])
-            self._edge_scores.append(math.nan if (score := relation.get("score")) is None else score)
+        # Column by column: a file of predictions holds millions of relations.
+        subjects, targets = [row["subject"] for row in relations], [row["object"] for row in relations]
+        for role, column in (("subject", subjects), ("object", targets)):
+            if column and not 0 <= min(column) <= max(column) < len(objects):
+                row = next(row for row, index in enumerate(column) if not 0 <= index < len(objects))
+                raise InputError(
+                    f"{self._source}, {place}: relations[{row}].{role} is {column[row]}, "
+                    f"but there are {len(objects)} objects, numbered from 0"
+                )
+        self._boxes.fromlist([value for item in objects for value in item["box"]])
+        self._labels.fromlist([self._objects[item.get("label")] for item in objects])
+        self._originals.fromlist([self._objects[item.get("original")] for item in objects])
+        self._subjects.fromlist(subjects)
+        self._targets.fromlist(targets)
+        self._kinds.fromlist([self._predicates[row["predicate"]] for row in relations])
+        for scores, rows in ((self._scores, objects), (self._edge_scores, relations)):
+            scores.fromlist([math.nan if (score := row.get("score")) is None else score for row in rows])
         self._node_ptr.append(len(self._labels))
         self._edge_ptr.append(len(self._kinds))
         self._place_of_id[line["id"]] = place
@@ -116,6 +125,8 @@ class GraphSetBuilder:
         labels, kinds = _tensor(self._labels), _tensor(self._kinds)
         objects, object_index = self._objects.merged(labels)
         predicates, predicate_index = self._predicates.merged(kinds)
+        node_ptr, edge_ptr = _tensor(self._node_ptr), _tensor(self._edge_ptr)
+        edge_index = torch.stack([_tensor(self._subjects), _tensor(self._targets)])
         return GraphSet(
             source=self._source,
             vocabulary=Vocabulary(objects, predicates),
@@ -124,13 +135,13 @@ class GraphSetBuilder:
             split=self._splits,
             extras=self._extras,
             image_size=_tensor(self._sizes).view(-1, 2),
-            node_ptr=_tensor(self._node_ptr),
+            node_ptr=node_ptr,
             boxes=_tensor(self._boxes).view(-1, 4),
             y=renumber(labels, object_index),
             score=_tensor(self._scores),
             original=renumber(_tensor(self._originals), object_index),
-            edge_ptr=_tensor(self._edge_ptr),
-            edge_index=_tensor(self._pairs).view(-1, 2).t().contiguous(),
+            edge_ptr=edge_ptr,
+            edge_index=edge_index.add_(node_ptr[:-1].repeat_interleave(edge_ptr.diff())),
             edge_type=predicate_index[kinds],
             edge_score=_tensor(self._edge_scores),
         )
@@ -157,13 +168,6 @@ class GraphSetBuilder:
             raise InputError(f"{where}: the id {line['id']!r} is already used by {self._place_of_id[line['id']]}")
         if name_key(line.get("split") or "") not in SPLIT_OF_NAME:
             raise InputError(f"{where}: split is {line['split']!r}; it must be train, val or test")
-        count = len(line.get("objects") or [])
-        for row, relation in enumerate(line.get("relations") or []):
-            for role, index in (("subject", relation["subject"]), ("object", relation["object"])):
-                if not 0 <= index < count:
-                    raise InputError(
-                        f"{where}: relations[{row}].{role} is {index}, but there are {count} objects, numbered from 0"
-                    )
         return line
 
 
@@ -253,13 +257,13 @@ def _unknown_keys(line: Mapping[str, Any]) -> str:
     """JSON of a record's unknown keys. Those of its objects and relations stand under their row numbers."""
     extras = {key: value for key, value in line.items() if key not in _LINE_KEYS}
     for part, known in (("objects", _OBJECT_KEYS), ("relations", _RELATION_KEYS)):
-        rows = {
-            row: {key: value for key, value in item.items() if key not in known}
-            for row, item in enumerate(line.get(part) or [])
-            if not known.issuperset(item)
-        }
-        if rows:
-            extras[part] = rows
+        items = line.get(part) or []
+        if not known.issuperset(chain.from_iterable(items)):
+            extras[part] = {
+                row: {key: value for key, value in item.items() if key not in known}
+                for row, item in enumerate(items)
+                if not known.issuperset(item)
+            }
     return json.dumps(extras) if extras else ""
 
 

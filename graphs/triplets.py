@@ -21,6 +21,12 @@ def triplet_keys(triplets: Tensor) -> Tensor:
     return (triplets[:, 0] * _BASE + triplets[:, 1]) * _BASE + triplets[:, 2]
 
 
+def triplet_scores(score: Tensor, edge_index: Tensor, edge_score: Tensor) -> Tensor:
+    """[E] subject score × predicate score × object score. A score left out is 1."""
+    objects = score.double().nan_to_num(nan=1)
+    return objects[edge_index[0]] * objects[edge_index[1]] * edge_score.double().nan_to_num(nan=1)
+
+
 @dataclass(frozen=True, eq=False)
 class TripletCounts:
     """Sparse counts: memory follows the triplets that occur, not classes² × predicates."""

@@ -1,14 +1,9 @@
 """Which graphs of a dataset are compared."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-
-import torch
-from torch import Tensor
 
 from graphs.errors import InputError
 from graphs.graph_set import GraphSet
-from graphs.segments import pointers
 from graphs.triplets import seen_counts, shot_masks
 from graphs.vocabulary import UNLABELLED
 
@@ -36,28 +31,14 @@ def real_subsets(dataset: GraphSet) -> dict[str, GraphSet]:
 
     There are none without a training and a test split.
     """
-    real = true_labels(dataset)
+    real = dataset.with_true_labels()
     if "test" not in real.split or (counts := seen_counts(real, "test")) is None:
         return {}
     test = real.in_split("test").require_labels()
-    return {name: _with_relations(test, keep) for name, keep in shot_masks(counts.of_relations(test)).items()}
-
-
-def true_labels(graphs: GraphSet) -> GraphSet:
-    """The graphs as they were before any perturbation."""
-    true = torch.where(graphs.original == UNLABELLED, graphs.y, graphs.original)
-    return replace(graphs, y=true, original=torch.full_like(true, UNLABELLED))
+    return {
+        name: test.with_relations(keep.nonzero()[:, 0]) for name, keep in shot_masks(counts.of_relations(test)).items()
+    }
 
 
 def _perturbed_splits(dataset: GraphSet) -> set[str]:
     return {dataset.split[graph] for graph in dataset.node_graph[dataset.original != UNLABELLED].unique().tolist()}
-
-
-def _with_relations(graphs: GraphSet, keep: Tensor) -> GraphSet:
-    return replace(
-        graphs,
-        edge_ptr=pointers(torch.bincount(graphs.edge_graph[keep], minlength=len(graphs))),
-        edge_index=graphs.edge_index[:, keep],
-        edge_type=graphs.edge_type[keep],
-        edge_score=graphs.edge_score[keep],
-    )

@@ -13,7 +13,7 @@ from graphs.graph_file import write_graphs
 from graphs.graph_set import GraphSet
 from graphs.images import IMAGE_SUFFIXES
 from graphs.scene_graph import SceneGraph
-from sgg.evaluation.matching import triplet_scores
+from graphs.triplets import triplet_scores
 
 GRAPHS_PRINTED = 3
 RELATIONS_PRINTED = 8

@@ -10,10 +10,10 @@ from torch_geometric.data import Batch
 
 from graphs.graph_set import GraphSet
 from graphs.segments import order_in_groups, pointers, rank_in_group
+from graphs.triplets import triplet_scores
 from graphs.vocabulary import UNLABELLED, Vocabulary, positions, renumber
 from sgg.choices import Task
 from sgg.devices import loaded_ahead
-from sgg.evaluation.matching import triplet_scores
 from sgg.features.maps import Fetched, MapSource
 from sgg.inputs import MAX_OBJECTS, all_pairs, network_input
 from sgg.models.base import label_probabilities

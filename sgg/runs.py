@@ -15,6 +15,7 @@ from graphs.images import read_image, to_rgb, with_image_sizes
 from graphs.records import from_records
 from graphs.scene_graph import SceneGraph
 from graphs.triplets import TripletCounts
+from perturb.oracle import UPPER_BOUND
 from sgg.choices import Device, Protocol, Task
 from sgg.devices import pick_device
 from sgg.evaluation.evaluate import evaluate, share_of
@@ -28,8 +29,6 @@ from sgg.run_folder import RunFolder, load_weights, read_tensors
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
-
-ORACLE_WARNING = "this run was trained with Oracle-ZS, which reads test labels: its scores are an upper bound"
 
 
 def load(path: Path | str, *, device: Device | torch.device = "auto") -> "Run":
@@ -56,7 +55,7 @@ class Run:
         if (epochs := len(folder.history())) < self.settings.epochs:
             note(f"{folder.path} has finished {epochs} of {self.settings.epochs} epochs; `train --resume` goes on")
         if self.settings.augment == "oracle":
-            note(f"{folder.path}: {ORACLE_WARNING}")
+            note(f"{folder.path}: {UPPER_BOUND}")
         maps = MapSource(folder.backbone(description), MapCache(), device)
         self.predictor = Predictor(network.to(device), maps, self.vocabulary)
 
@@ -135,7 +134,7 @@ class Run:
         truth = self._checked(truth, task, fabric)
         recall = evaluate(self.predictor, truth, task=task, protocol=protocol, batch_size=batch_size, fabric=fabric)
         scores = {"task": task, "split": split, **recall.compute(self.counts(split))}
-        return scores | {"upper_bound": ORACLE_WARNING} if self.settings.augment == "oracle" else scores
+        return scores | {"upper_bound": UPPER_BOUND} if self.settings.augment == "oracle" else scores
 
     def counts(self, scored_split: str = "test") -> TripletCounts:
         """The triplets that count as seen when this split is scored."""

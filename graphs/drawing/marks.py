@@ -6,15 +6,14 @@ import networkx as nx
 import torch
 from torch import Tensor
 
-from graphs.boxes import iou
+from graphs.boxes import MIN_IOU, iou
 from graphs.errors import InputError
 from graphs.graph_set import GraphSet
 from graphs.networks import to_networkx
 from graphs.scene_graph import SceneGraph
-from graphs.triplets import TripletCounts
+from graphs.triplets import TripletCounts, triplet_scores
 from graphs.vocabulary import UNLABELLED
 
-MIN_IOU = 0.5
 Edge = tuple[int, int, dict[str, Any]]
 
 
@@ -49,7 +48,7 @@ def marked_network(
     shown = GraphSet.from_graphs([graph])
     is_guess = is_predicted(graph) or truth is not None
     if is_guess:
-        scores = graph.score.double().nan_to_num(1)[graph.edge_index].prod(dim=0) * graph.edge_score.nan_to_num(1)
+        scores = triplet_scores(graph.score, graph.edge_index, graph.edge_score)
         best = scores.argsort(descending=True, stable=True)[:top]
         shown, edges = shown.with_relations(best), [edges[row] for row in best.tolist()]
 

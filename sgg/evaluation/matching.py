@@ -3,20 +3,14 @@
 import torch
 from torch import Tensor
 
-from graphs.boxes import iou
+from graphs.boxes import MIN_IOU, iou
 from graphs.graph_set import GraphSet
 from graphs.segments import join, order_in_groups, rank_in_group
+from graphs.triplets import triplet_scores
 from sgg.choices import Protocol
 
 KS = (20, 50, 100)
 MISSED = max(KS)
-MIN_IOU = 0.5
-
-
-def triplet_scores(score: Tensor, edge_index: Tensor, edge_score: Tensor) -> Tensor:
-    """[E] subject score × predicate score × object score. A score left out is 1."""
-    objects = score.double().nan_to_num(nan=1)
-    return objects[edge_index[0]] * objects[edge_index[1]] * edge_score.double().nan_to_num(nan=1)
 
 
 def ranked(predicted: GraphSet, *, constrained: bool, protocol: Protocol) -> GraphSet:

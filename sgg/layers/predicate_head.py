@@ -23,7 +23,7 @@ class PredicateHead(nn.Module):
         self.geometry = nn.Linear(PAIR_GEOMETRY_WIDTH, hidden) if settings.pair_geometry else None
         self.rivalry = nn.Linear(4, hidden, bias=False) if settings.pair_rivalry else None
         self.similarity = nn.Linear(1, hidden, bias=False) if settings.pair_similarity else None
-        self.feature_dropout = nn.Dropout(settings.feature_dropout)
+        self.feature_dropout = nn.Dropout1d(settings.feature_dropout)
         self.labels = None
         if settings.pair_labels:
             table = label_embedding(knowledge).requires_grad_(False)
@@ -40,7 +40,7 @@ class PredicateHead(nn.Module):
 
     def forward(self, features: Tensor, graph: Batch, labels: Tensor) -> Tensor:
         subject, target = graph.edge_index
-        hidden = self.features(self.feature_dropout(features))
+        hidden = self.feature_dropout(self.features(features))
         if self.rivalry is not None:
             hidden = hidden + self.rivalry(rivalry(graph, labels) / 2)
         if self.similarity is not None:

@@ -36,11 +36,11 @@ def sweep(
     from plausibility.language_model import LanguageModel
     from plausibility.outputs import prepare_folder
     from plausibility.scores import score_subsets
-    from plausibility.selection import real_subsets, true_labels
+    from plausibility.selection import real_subsets
     from sgg.sweep.measure import measure_hit_rates, measure_plausibility
     from sgg.sweep.report import FILES, print_sweep, write_sweep
 
-    dataset = true_labels(load_dataset(data).require_labels())
+    dataset = load_dataset(data).require_labels().with_true_labels()
     dataset.require_split("train")
     test = dataset.require_split("test")
     embedded = embed_names(dataset.vocabulary.objects, vectors)

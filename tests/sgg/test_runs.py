@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 import sgg
 from graphs import InputError, Vocabulary, from_records, read_graphs, write_graphs
 from graphs.records import to_records
-from sgg.evaluation.matching import triplet_scores
+from graphs.triplets import triplet_scores
 from sgg.inputs import MAX_OBJECTS
 
 
