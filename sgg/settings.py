@@ -36,7 +36,7 @@ class Settings(BaseModel):
     edge_width: PositiveInt = 128
 
     # Model
-    model: str = "motifs"
+    model: str = "imp"
     hidden_width: PositiveInt = 64
     object_layers: PositiveInt = 1
     edge_layers: PositiveInt = 1
@@ -46,11 +46,11 @@ class Settings(BaseModel):
     pair_labels: bool = True
     pair_rivalry: bool = True
     pair_similarity: bool = True
-    feature_dropout: BelowOne = 0
+    feature_dropout: BelowOne = 0.5
     label_dropout: BelowOne = 0.1
     predicate_width: PositiveInt = 256
     frequency_bias: bool = False
-    dropout: BelowOne = 0.4
+    dropout: BelowOne = 0.25
 
     # Training
     seed: int = Field(default=0, ge=0, lt=2**32)
@@ -65,13 +65,14 @@ class Settings(BaseModel):
     loss: Loss = "dnorm"
     pairs_per_image: int = Field(default=1024, ge=4)
     background_ratio: NonNegativeFloat = 5
-    true_label_share: Share = 0.75
+    true_label_share: Share = 0.9
     flip: bool = True
     precision: Precision = "fp32"
 
     # Augmentation
     augment: Augment = "labels"
     fraction: float = Field(default=0.2, gt=0, le=1)
+    label_swaps: float = Field(default=0.1, gt=0, le=1)
     top_k: PositiveInt | None = None
     alpha: NonNegativeFloat = 2
     fake_weight: NonNegativeFloat = 1
@@ -129,6 +130,7 @@ PRESETS: dict[Preset, Settings] = {
         pair_rivalry=False,
         pair_similarity=False,
         dropout=0.1,
+        feature_dropout=0,
         epochs=20,
         batch_size=24,
         optimiser="sgd",

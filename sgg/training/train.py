@@ -138,7 +138,7 @@ def perturbation_for(dataset: GraphSet, knowledge: Knowledge, settings: Settings
         "neigh" if settings.augment == "labels" else settings.augment,
         dataset,
         vectors=knowledge.vectors,
-        fraction=settings.fraction,
+        fraction=settings.label_swaps if settings.augment == "labels" else settings.fraction,
         top_k=settings.top_k,
         alpha=settings.alpha,
     )
