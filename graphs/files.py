@@ -15,8 +15,7 @@ PARTIAL = ".partial-"
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` when the block ends well, so `path` is never half written."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder; name a file to write")
+    refuse_folder(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f"{PARTIAL}{uuid.uuid4().hex}{path.suffix}")
     try:
@@ -28,16 +27,18 @@ def atomic(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
-    """Yield a scratch folder that becomes `path`, which must be new or empty, when the block ends well."""
+    """Yield a scratch folder whose content `path`, which must be new or empty, gets when the block ends well.
+
+    A folder that exists may be a mount point or the working directory, so it is filled, in the order of the names.
+    """
     require_empty_folder(path)
-    path = path.resolve()
-    scratch = path.with_name(f"{PARTIAL}{uuid.uuid4().hex}")
+    exists = path.exists()
+    scratch = (path if exists else path.parent) / f"{PARTIAL}{uuid.uuid4().hex}"
     scratch.mkdir(parents=True)
     try:
         yield scratch
-        if path.exists():
-            path.rmdir()
-        scratch.rename(path)
+        for source in sorted(scratch.iterdir()) if exists else [scratch]:
+            source.rename(path / source.name if exists else path)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
@@ -59,6 +60,14 @@ def refuse_overwrite(out: Path, *inputs: Path) -> None:
 
 
 def require_empty_folder(out: Path) -> None:
-    """Refuse an output folder that holds anything. It need not exist."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+    """Refuse an output folder that holds anything, or cannot be written. It need not exist."""
+    if out.exists() and (not out.is_dir() or any(not path.name.startswith(PARTIAL) for path in out.iterdir())):
         raise InputError(f"{out} is not an empty folder; choose another output")
+    nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"cannot write {out}: {nearest} is not a folder that you may write to")
+
+
+def refuse_folder(out: Path) -> None:
+    if out.is_dir():
+        raise InputError(f"{out} is a folder; name a file to write")

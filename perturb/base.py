@@ -98,6 +98,15 @@ class Perturbation(BaseTransform):
         y, original = self._perturb(scenes, graphs.original)
         return replace(graphs, y=y, original=original)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """torch cannot hand a generator to a spawned loader worker, so its state travels as bytes."""
+        return vars(self) | {"generator": self.generator.get_state().numpy().tobytes()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        generator = torch.Generator()
+        generator.set_state(torch.frombuffer(bytearray(state["generator"]), dtype=torch.uint8))
+        vars(self).update(state, generator=generator)
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value}' for name, value in self.settings.items())})"
 

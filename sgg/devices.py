@@ -1,14 +1,15 @@
 """Devices, precision, processes, and loading ahead of them."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import torch
 from torch.utils.data import DataLoader, Dataset
 
 from graphs.errors import InputError
-from sgg.choices import Device, Precision
+from sgg.choices import Device, Precision, require_choice
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
@@ -17,6 +18,7 @@ Item = TypeVar("Item")
 
 
 def pick_device(device: Device) -> torch.device:
+    require_choice("device", device, Device)
     if device == "cuda" and not torch.cuda.is_available():
         raise InputError("--device cuda: this build of torch finds no CUDA device")
     return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
@@ -58,9 +60,33 @@ def launch(*, device: Device = "auto", devices: int = 1, precision: Precision = 
     return fabric
 
 
+def summed(values: torch.Tensor, fabric: "Fabric") -> torch.Tensor:
+    """The sum over all processes, in place. Fabric's `all_reduce` would first make the host wait at a barrier."""
+    if fabric.world_size > 1:
+        torch.distributed.all_reduce(values)
+    return values
+
+
+@contextmanager
+def failing_together(fabric: "Fabric | None") -> Iterator[None]:
+    """Bad input that one process meets in this block stops them all, and the first one reports it."""
+    if fabric is None or fabric.world_size == 1:
+        yield
+        return
+    messages: list[str | None] = [None] * fabric.world_size
+    mine = None
+    try:
+        yield
+    except (InputError, OSError) as error:
+        mine = str(error)
+    torch.distributed.all_gather_object(messages, mine)
+    if message := next(filter(None, messages), None):
+        raise InputError(message) if fabric.is_global_zero else SystemExit(2)
+
+
 def loaded_ahead(build: Callable[[Any], Item], keys: Sequence[Any], device: torch.device) -> Iterable[Item]:
     """`build(key)` for each key. For a GPU, workers build ahead into pinned memory; a CPU has no core to spare."""
-    if device.type == "cpu":
+    if device.type == "cpu" or not keys:
         return map(build, keys)
     workers = min(4, len(keys), os.cpu_count() or 1)
     # Its own generator keeps the loader from drawing on the global one.

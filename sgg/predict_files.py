@@ -2,13 +2,14 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from graphs.console import note, print_table
 from graphs.datasets import dataset_files, is_dataset, load_dataset, read_dataset
 from graphs.drawing import draw_graph, drawing_names
 from graphs.errors import InputError
-from graphs.files import refuse_overwrite
+from graphs.files import refuse_folder, refuse_overwrite
 from graphs.graph_file import write_graphs
 from graphs.graph_set import GraphSet
 from graphs.images import IMAGE_SUFFIXES
@@ -32,7 +33,8 @@ class PredictionJob:
         out: Path | None,
         draw: Path | None,
     ) -> None:
-        self.graphs = GraphSet.concatenate([_read(path, split, images) for path in inputs])
+        parts = [_read(path, split, images) for path in inputs]
+        self.graphs = replace(GraphSet.concatenate(parts), source=" or ".join(part.source for part in parts))
         image_id, uses = Counter(self.graphs.image_id).most_common(1)[0]
         if uses > 1:
             raise InputError(f"{uses} of the inputs have the id {image_id!r}; predict them one at a time")
@@ -40,6 +42,7 @@ class PredictionJob:
         self._drawings = [draw / f"{name}.png" for name in drawing_names(self.graphs.image_id)] if draw else []
         pictures = [Path(path) for path in self.graphs.image_path if path]
         if out:
+            refuse_folder(out)
             refuse_overwrite(out, *(file for path in inputs for file in dataset_files(path)), *pictures, *run.glob("*"))
         if clash := {path.resolve() for path in self._drawings} & {path.resolve() for path in pictures if draw}:
             raise InputError(f"a drawing would replace the image {min(clash)}; choose another --draw")

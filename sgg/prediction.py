@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch
 
+from graphs.errors import InputError
 from graphs.graph_set import GraphSet
 from graphs.segments import order_in_groups, pointers, rank_in_group
 from graphs.triplets import triplet_scores
@@ -33,6 +34,8 @@ class Beliefs:
 
     def ranked(self, *, top: int = DEFAULT_TOP, unconstrained: bool = False) -> GraphSet:
         """The graphs with their `top` relations, best first; one predicate a pair unless `unconstrained`."""
+        if top < 1:
+            raise InputError(f"top must be at least 1, got {top}")
         probability, predicate = self.predicates.max(dim=1)
         pair = self._best(torch.arange(len(predicate)), probability, top)
         predicate = predicate[pair]

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from graphs.errors import InputError, describe
-from graphs.files import PARTIAL, atomic, require_empty_folder, write_text
+from graphs.files import PARTIAL, atomic, atomic_folder, require_empty_folder, write_text
 from graphs.triplets import TripletCounts
 from graphs.vocabulary import Vocabulary
 from sgg.features.backbone import Backbone, Framing
@@ -57,12 +56,9 @@ class RunFolder:
         require_empty_folder(self.path)
 
     def create(self, description: Description, knowledge: Knowledge, backbone: Backbone) -> None:
-        """Write what training never changes. The folder appears with all of it, or not at all."""
-        self.require_free()
-        target = self.path.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=target.parent) as scratch:
-            draft = RunFolder(Path(scratch, "run"))
+        """Write what training never changes. run.json, which makes the folder a run, comes last."""
+        with atomic_folder(self.path) as scratch:
+            draft = RunFolder(scratch)
             write_text(draft._description, description.model_dump_json(indent=1) + "\n")
             tensors = {"vectors": knowledge.vectors}
             for name, counts in (("train", knowledge.train_counts), ("seen", knowledge.seen_counts)):
@@ -72,9 +68,11 @@ class RunFolder:
                 draft._backbone.mkdir()
                 for file in backbone.local_files():
                     shutil.copyfile(file, draft._backbone / file.name)
-            if target.exists():
-                target.rmdir()
-            draft.path.rename(target)
+
+    def remove_leftovers(self) -> None:
+        """Delete the scratch files of a process that was killed while it wrote."""
+        for path in self.path.glob(f"{PARTIAL}*.*"):
+            path.unlink()
 
     def description(self) -> Description:
         if not self.exists():
@@ -126,7 +124,13 @@ class RunFolder:
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any] | None = None) -> None:
     with atomic(path) as scratch:
         plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-        save_file(plain, scratch, metadata={"notes": json.dumps(notes or {})})
+        scratch.touch()
+        mode = scratch.stat().st_mode  # what the umask allows; safetensors leaves a file to its owner alone
+        try:
+            save_file(plain, scratch, metadata={"notes": json.dumps(notes or {})})
+        except SafetensorError as error:
+            raise OSError(f"cannot write {path}: {error}") from None
+        scratch.chmod(mode)
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import torch
 from PIL import Image
 
-from graphs.boxes import misread_boxes
+from graphs.boxes import area, misread_boxes, to_unit
 from graphs.console import note, progress, some
 from graphs.errors import InputError, nearest_names
 from graphs.graph_set import GraphSet
@@ -16,8 +16,8 @@ from graphs.records import from_records
 from graphs.scene_graph import SceneGraph
 from graphs.triplets import TripletCounts
 from perturb.oracle import UPPER_BOUND
-from sgg.choices import Device, Protocol, Task
-from sgg.devices import pick_device
+from sgg.choices import Device, Protocol, Task, require_choice
+from sgg.devices import failing_together, pick_device
 from sgg.evaluation.evaluate import evaluate, share_of
 from sgg.evaluation.recall import Scores
 from sgg.features.cache import MapCache
@@ -63,7 +63,7 @@ class Run:
         self,
         image: Path | str | Image.Image,
         *,
-        boxes: Any,
+        boxes: Any = None,
         labels: Sequence[str | None] | None = None,
         top: int = DEFAULT_TOP,
         unconstrained: bool = False,
@@ -76,6 +76,10 @@ class Run:
             top: The most relations to give.
             unconstrained: Allow several predicates for one pair.
         """
+        if not isinstance(image, str | Path | Image.Image):
+            raise InputError(f"image must be a path or a PIL image, not {type(image).__name__}; see Image.fromarray")
+        if boxes is None:
+            raise InputError("predict needs the objects' boxes, and has no detector to find them")
         picture, path = (to_rgb(image), None) if isinstance(image, Image.Image) else (read_image(image), Path(image))
         boxes = [box.tolist() if hasattr(box, "tolist") else box for box in boxes]
         labels = [None] * len(boxes) if labels is None else labels
@@ -93,6 +97,8 @@ class Run:
         refuse_crowded(graphs)
         if fault := misread_boxes(graphs.boxes):
             raise InputError(f"{source}: {fault[1]}")
+        if len(boxes) and not area(to_unit(graphs.boxes, graphs.image_size)).any():
+            note(f"{source}: no box covers any of its {picture.width}×{picture.height} pixels; was it resized?")
         if unknown := self._unknown_names(graphs)[0]:
             nearest = nearest_names(unknown[0], self.vocabulary.objects)
             raise InputError(f"{source}: the run does not know the label {unknown[0]!r}; nearest: {nearest}")
@@ -113,7 +119,8 @@ class Run:
             graphs.require_labels()
         if task != "sgcls" and (unknown := self._unknown_names(graphs)[0]):
             note(f"the run never saw the labels {some(unknown)}; it names those objects itself")
-        stream = self.predictor.stream(self._checked(graphs, task), task=task or "predcls", batch_size=batch_size)
+        task = task or "predcls"
+        stream = self.predictor.stream(self._checked(graphs, task, batch_size), task=task, batch_size=batch_size)
         stream = iter(progress(stream, "Predicting", total=-(-len(graphs) // batch_size)))
         return (beliefs.ranked(top=top, unconstrained=unconstrained) for beliefs in stream)
 
@@ -131,7 +138,7 @@ class Run:
         truth = dataset.require_split(split).require_labels()
         if unknown := [name for names in self._unknown_names(truth) for name in names]:
             note(f"the run never saw {some(unknown)}; relations with these names count as missed")
-        truth = self._checked(truth, task, fabric)
+        truth = self._checked(truth, task, batch_size, fabric)
         recall = evaluate(self.predictor, truth, task=task, protocol=protocol, batch_size=batch_size, fabric=fabric)
         scores = {"task": task, "split": split, **recall.compute(self.counts(split))}
         return scores | {"upper_bound": UPPER_BOUND} if self.settings.augment == "oracle" else scores
@@ -140,12 +147,15 @@ class Run:
         """The triplets that count as seen when this split is scored."""
         return self.knowledge.train_counts if scored_split == "val" else self.knowledge.seen_counts
 
-    def _checked(self, graphs: GraphSet, task: Task | None, fabric: "Fabric | None" = None) -> GraphSet:
-        if task not in (None, *get_args(Task)):
-            raise InputError(f"there is no task {task!r}; the tasks are: {', '.join(get_args(Task))}")
+    def _checked(self, graphs: GraphSet, task: Task, batch_size: int, fabric: "Fabric | None" = None) -> GraphSet:
+        """The graphs with their images' sizes, once all is known to be in order and the maps are cached."""
+        require_choice("task", task, Task)
+        if batch_size < 1:
+            raise InputError(f"batch_size must be at least 1, got {batch_size}")
         refuse_crowded(graphs)
         graphs = with_image_sizes(graphs)
-        self.predictor.maps.warm(share_of(graphs, fabric).image_path, show=fabric is None or fabric.is_global_zero)
+        with failing_together(fabric):
+            self.predictor.maps.warm(share_of(graphs, fabric).image_path, show=fabric is None or fabric.is_global_zero)
         return graphs
 
     def _unknown_names(self, graphs: GraphSet) -> tuple[Sequence[str], Sequence[str]]:

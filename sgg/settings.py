@@ -36,7 +36,7 @@ class Settings(BaseModel):
     edge_width: PositiveInt = 128
 
     # Model
-    model: str = "imp"
+    model: str = "motifs"
     hidden_width: PositiveInt = 64
     object_layers: PositiveInt = 1
     edge_layers: PositiveInt = 1
@@ -130,7 +130,7 @@ PRESETS: dict[Preset, Settings] = {
         pair_rivalry=False,
         pair_similarity=False,
         dropout=0.1,
-        feature_dropout=0,
+        frequency_bias=False,
         epochs=20,
         batch_size=24,
         optimiser="sgd",
@@ -138,11 +138,16 @@ PRESETS: dict[Preset, Settings] = {
         learning_rate=0.024,
         region_rate_factor=0.1,
         weight_decay=1e-4,
+        gradient_clip=5,
+        loss="dnorm",
+        pairs_per_image=1024,
         background_ratio=1024,
         true_label_share=0.5,
         flip=False,
         precision="auto",
         augment="none",
+        fraction=0.2,
+        alpha=2,
         fake_weight=1,
         gan=PAPER_GAN,
     ),

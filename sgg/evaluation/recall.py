@@ -12,7 +12,7 @@ from graphs.errors import InputError
 from graphs.graph_set import GraphSet
 from graphs.segments import expand_ranges
 from graphs.triplets import SHOTS, TripletCounts, shot_masks
-from sgg.choices import Protocol
+from sgg.choices import Protocol, require_choice
 from sgg.evaluation.matching import KS, MISSED, hit_ranks, ranked, without_repeats
 
 Scores = dict[str, Any]
@@ -27,6 +27,7 @@ class Recall:
     """
 
     def __init__(self, truth: GraphSet, *, protocol: Protocol = "standard") -> None:
+        require_choice("protocol", protocol, Protocol)
         truth.require_labels()
         self.truth = without_repeats(truth) if protocol == "strict" else truth
         self.protocol = protocol

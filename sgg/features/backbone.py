@@ -61,6 +61,10 @@ class Backbone:
         else:
             self.revision = revision or self._config_path(None).parent.name
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A loader worker gets no network: it never runs one."""
+        return {name: value for name, value in vars(self).items() if name != "_loaded"}
+
     @property
     def key(self) -> str:
         """All about the backbone that changes a map. A folder's name does not."""
@@ -75,22 +79,23 @@ class Backbone:
     @torch.no_grad()
     def __call__(self, pixels: Tensor) -> Tensor:
         """[B, 3, side, side] in 8 bits to [B, H, W, C] in float16, the form in which maps are cached."""
-        network, stages, mean, deviation = self._loaded
-        network.to(pixels.device)
-        scaled = (pixels / 255 - mean.to(pixels.device)) / deviation.to(pixels.device)
+        network, stages = self._loaded
+        mean, deviation = network.to(pixels.device).get_buffer("pixel_statistics")
+        scaled = (pixels / 255 - mean) / deviation
         maps = stages(scaled.contiguous(memory_format=torch.channels_last))
         fine = [stage for stage in maps if stage.size(2) >= self.framing.side // _COARSEST_STRIDE] or maps[:1]
         limit = torch.finfo(torch.float16).max
         return fine[-1].permute(0, 2, 3, 1).clamp(-limit, limit).half().contiguous()
 
     @cached_property
-    def _loaded(self) -> tuple[nn.Module, Callable[[Tensor], Sequence[Tensor]], Tensor, Tensor]:
+    def _loaded(self) -> tuple[nn.Module, Callable[[Tensor], Sequence[Tensor]]]:
         config_path = Path(self.name, "config.json") if self.is_local else self._config_path(self.revision)
         # Building a network draws random numbers, which must not depend on whether the cache is warm.
         with loading(self.name), torch.random.fork_rng(devices=[]):
             config = json.loads(config_path.read_bytes())
             network, stages, mean, deviation = (self._timm if "architecture" in config else self._transformers)(config)
-        return network.eval(), stages, torch.tensor(mean)[:, None, None], torch.tensor(deviation)[:, None, None]
+        network.register_buffer("pixel_statistics", torch.tensor([mean, deviation])[:, :, None, None])
+        return network.eval(), stages
 
     def _timm(self, config: dict[str, Any]) -> tuple[Any, ...]:
         import timm

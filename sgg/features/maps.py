@@ -1,6 +1,7 @@
 """Feature maps of image files: from the cache where they are there, from the backbone where not."""
 
 import hashlib
+from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from torch import Tensor
 from graphs.console import progress
 from graphs.errors import InputError
 from graphs.images import read_image
+from sgg.devices import loaded_ahead
 from sgg.features.backbone import Backbone
 from sgg.features.cache import MapCache
 
@@ -68,11 +70,14 @@ class MapSource:
     def warm(self, paths: Sequence[str], *, batch_size: int = 16, show: bool = True) -> None:
         """Cache the maps that fit. Every other image is decoded too, so that a damaged one stops the work early."""
         missing = [path for path in paths if not self.cache.holds(self._key(path))]
-        for path in progress(missing, "Checking images", show=show):
-            read_image(path)
-        for start in progress(range(0, len(missing), batch_size), "Computing feature maps", show=show):
-            if not self.cache.is_full:
-                self(missing[start : start + batch_size])
+        checks = loaded_ahead(_decode_only, missing, self.device)
+        deque(progress(checks, "Checking images", total=len(missing), show=show), maxlen=0)
+        batches = [missing[start : start + batch_size] for start in range(0, len(missing), batch_size)]
+        fetched = iter(loaded_ahead(self.fetch, batches, self.device))
+        for _ in progress(batches, "Computing feature maps", show=show):
+            if self.cache.is_full:
+                break
+            self.complete(next(fetched))
 
     def _key(self, path: str) -> str:
         try:
@@ -80,6 +85,10 @@ class MapSource:
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}") from None
         return f"{content} {self.backbone.key} {self.device.type} float32"
+
+
+def _decode_only(path: str) -> tuple[int, int]:
+    return read_image(path).size
 
 
 def _as_batch(maps: Tensor) -> Tensor:

@@ -56,4 +56,4 @@ def rivalry(graph: Batch, labels: Tensor) -> Tensor:
         best_of_class[subject, labels[target]],
         best_of_class[target, labels[subject]],
     ]
-    return 2 * overlaps[subject, position[target]][:, None] / (torch.stack(rivals, dim=1) + 1e-3)
+    return overlaps[subject, position[target]][:, None] / (torch.stack(rivals, dim=1) + 1e-3)

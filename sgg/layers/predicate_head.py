@@ -13,8 +13,8 @@ from sgg.settings import Settings
 class PredicateHead(nn.Module):
     """A model's pair features `[E, width]` to predicate logits `[E, 1 + predicates]`.
 
-    As published, this is one linear layer. With `pair_geometry` or `pair_labels` it is an MLP that also reads
-    how the two boxes lie, or both labels' word vectors.
+    As published, this is one linear layer. With any of the `pair_` settings it is an MLP that also reads how the
+    two boxes lie, both labels' word vectors, the pair's `rivalry`, or how alike the two objects look.
     """
 
     def __init__(self, settings: Settings, knowledge: Knowledge, width: int) -> None:
@@ -23,7 +23,6 @@ class PredicateHead(nn.Module):
         self.geometry = nn.Linear(PAIR_GEOMETRY_WIDTH, hidden) if settings.pair_geometry else None
         self.rivalry = nn.Linear(4, hidden, bias=False) if settings.pair_rivalry else None
         self.similarity = nn.Linear(1, hidden, bias=False) if settings.pair_similarity else None
-        self.feature_dropout = nn.Dropout1d(settings.feature_dropout)
         self.labels = None
         if settings.pair_labels:
             table = label_embedding(knowledge).requires_grad_(False)
@@ -31,18 +30,20 @@ class PredicateHead(nn.Module):
                 table, nn.Dropout(settings.label_dropout), nn.Linear(table.embedding_dim, 2 * hidden)
             )
         self.frequency = FrequencyTable(knowledge.train_counts) if settings.frequency_bias else None
-        is_mlp = settings.pair_geometry or settings.pair_labels
-        self.features = nn.Linear(width, hidden if is_mlp else outputs)
+        is_mlp = settings.pair_geometry or settings.pair_labels or settings.pair_rivalry or settings.pair_similarity
+        self.features = nn.Sequential(nn.Linear(width, hidden if is_mlp else outputs))
         self.classifier = nn.Sequential()
         if is_mlp:
+            # Some pairs train without the model's features, which on little data overfit sooner than the rest.
+            self.features.append(nn.Dropout1d(settings.feature_dropout))
             for size in (hidden, outputs):
                 self.classifier.extend([nn.GELU(), nn.Dropout(settings.dropout), nn.Linear(hidden, size)])
 
     def forward(self, features: Tensor, graph: Batch, labels: Tensor) -> Tensor:
         subject, target = graph.edge_index
-        hidden = self.feature_dropout(self.features(features))
+        hidden = self.features(features)
         if self.rivalry is not None:
-            hidden = hidden + self.rivalry(rivalry(graph, labels) / 2)
+            hidden = hidden + self.rivalry(rivalry(graph, labels))
         if self.similarity is not None:
             cosine = (graph.appearance[subject] * graph.appearance[target]).sum(dim=1, keepdim=True)
             hidden = hidden + self.similarity(cosine - 0.5)

@@ -21,6 +21,7 @@ class RelationModel(nn.Module):
 
     The batch has the fields of `sgg.inputs.network_input`, and:
         - `x [N, node_width]`, and `edge_attr [E, ...]` as `read_edges` left it
+        - `appearance [N, C]`: each object's mean patch, at unit length
         - `head_logits [N, classes]`: the shared object head's, detached
         - in training only, `teacher [N]`: the true labels, for a decoder to read after it has made its guess
 

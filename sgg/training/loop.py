@@ -39,6 +39,8 @@ class Loop:
                 self._train_epoch()
                 self._finish_epoch()
         except NotFiniteError as error:
+            if not self._leads:  # all processes stop at the same step, and one message is enough
+                raise SystemExit(2) from None
             kept = [record["epoch"] for record in self.position.history if record["kept"]]
             weights = f"keeps the weights of epoch {kept[-1]}" if kept else "has no weights, as no epoch was finished"
             raise InputError(

@@ -9,6 +9,7 @@ from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from generator.losses import discriminator_losses, generator_losses
 from graphs.vocabulary import UNLABELLED
+from sgg.devices import summed
 from sgg.network import Network, Output
 from sgg.settings import Settings
 from sgg.training.examples import Example, GanInput
@@ -102,11 +103,12 @@ class JointStep:
         return torch.stack([loss * (weight if term.startswith("fake_") else 1) for term, loss in losses.items()]).sum()
 
     def _per_process(self, counts: Tensor) -> Tensor:
-        return self.fabric.all_reduce(counts, reduce_op="sum").clamp(min=1) / self.fabric.world_size
+        return summed(counts, self.fabric).clamp(min=1) / self.fabric.world_size
 
     def _finite(self, terms: Terms) -> dict[str, float]:
         """The terms' means over the processes. This is the step's one wait for the device."""
-        means = self.fabric.all_reduce(torch.stack([term.detach().float() for term in terms.values()])).tolist()
+        mine = torch.stack([term.detach().float() for term in terms.values()])
+        means = (summed(mine, self.fabric) / self.fabric.world_size).tolist()
         for name, value in zip(terms, means, strict=True):
             if not math.isfinite(value):
                 raise NotFiniteError(f"the term {name!r} is {value}")

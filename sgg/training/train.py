@@ -15,7 +15,7 @@ from graphs.triplets import TripletCounts
 from graphs.word_vectors import embed_names
 from perturb import Perturbation, make_perturbation
 from sgg.choices import Device
-from sgg.devices import launch
+from sgg.devices import failing_together, launch
 from sgg.evaluation.evaluate import share_of
 from sgg.features.backbone import Backbone, Framing
 from sgg.features.cache import MapCache
@@ -64,6 +64,7 @@ def train(
     if stored:
         _require_same(stored, settings, seen, folder)
         if len(folder.history()) == settings.epochs:
+            folder.checkpoint.unlink(missing_ok=True)
             note(f"{folder.path} has already finished its {settings.epochs} epochs")
             return
     knowledge = folder.knowledge(stored) if stored else _knowledge(seen, settings)
@@ -77,7 +78,8 @@ def train(
     if min(settings.batch_size, len(training)) < fabric.world_size:
         raise InputError(f"{fabric.world_size} processes need a batch_size, and training graphs, of at least as many")
     maps = MapSource(backbone, MapCache(), fabric.device)
-    maps.warm(share_of(seen, fabric).image_path, show=fabric.is_global_zero)
+    with failing_together(fabric):
+        maps.warm(share_of(seen, fabric).image_path, show=fabric.is_global_zero)
     description = stored or Description(
         settings=_portable(settings),
         backbone_revision=backbone.revision,
@@ -86,9 +88,11 @@ def train(
         data_digest=_digest(seen),
         vocabulary=seen.vocabulary,
     )
-    fabric.barrier()
-    if not stored and fabric.is_global_zero:
-        folder.create(description, knowledge, backbone)
+    with failing_together(fabric):
+        if fabric.is_global_zero and stored:
+            folder.remove_leftovers()
+        elif fabric.is_global_zero:
+            folder.create(description, knowledge, backbone)
 
     with torch.random.fork_rng(devices=[fabric.device] if fabric.device.type == "cuda" else []):
         step = fresh_step(settings, knowledge, training, map_shape=description.map_shape, fabric=fabric)

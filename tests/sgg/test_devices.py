@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 
@@ -10,6 +12,10 @@ from sgg.training.step import JointStep
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 FULL = {"augment": "graphn", "norm": "nrm", "lee": True, "spatial_masks": True, "frequency_bias": True, "epochs": 1}
+
+
+def in_workers(build, keys, _):
+    return devices.loaded_ahead(build, keys, torch.device("cuda"))
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
@@ -28,9 +34,6 @@ def test_mixed_precision_has_the_loss_of_full_precision(model, device, toy, tiny
 
 @pytest.mark.filterwarnings("ignore:.*pin_memory")
 def test_loader_workers_build_the_examples_that_the_main_process_does(full_run, toy, tiny, tmp_path, monkeypatch):
-    def in_workers(build, keys, _):
-        return devices.loaded_ahead(build, keys, torch.device("cuda"))
-
     for module in ("sgg.training.loop", "sgg.prediction"):
         monkeypatch.setattr(f"{module}.loaded_ahead", in_workers)
 
@@ -67,5 +70,17 @@ def test_the_forward_pass_never_waits_for_the_gpu(model, toy, tiny, tmp_path, mo
 
     monkeypatch.setattr(JointStep, "losses", watched)
     sgg.train(toy, tmp_path / "run", tiny.updated(FULL | {"model": model}), device="cuda")
+
+    assert len(RunFolder(tmp_path / "run").history()) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*pin_memory")
+def test_workers_that_are_not_forked_train_too(toy, tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("SGG_CACHE", str(tmp_path / "cache"))  # cold, so that the backbone is loaded
+    monkeypatch.setattr(devices, "DataLoader", partial(devices.DataLoader, multiprocessing_context="spawn"))
+    monkeypatch.setattr("sgg.training.loop.loaded_ahead", in_workers)
+
+    sgg.train(toy.in_split("train").select(range(4)), tmp_path / "run", tiny.updated(FULL), validate=False)
 
     assert len(RunFolder(tmp_path / "run").history()) == 1

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -101,3 +102,15 @@ def test_a_stopped_process_resumes_to_the_weights_of_an_unbroken_one(stop, train
         torch.testing.assert_close(
             *(load_file(tmp_path / run / name) for run in ("stopped", "unbroken")), atol=0, rtol=0
         )
+
+
+@pytest.mark.slow
+def test_a_bad_image_in_the_second_process_s_share_gives_one_message(train_command, toy, toy_folder, tmp_path):
+    data = shutil.copytree(toy_folder, tmp_path / "data")
+    image = data / "images" / Path(toy.in_split("train", "val").image_path[1]).name
+    image.write_bytes(image.read_bytes()[:3000])
+    command = [sys.executable, *train_command[:2], data, *train_command[3:], "--out", tmp_path / "run", "--devices", 2]
+
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=600)
+
+    assert (done.returncode, done.stderr.count("unreadable image"), "Traceback" in done.stderr) == (2, 1, False)

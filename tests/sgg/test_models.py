@@ -13,6 +13,7 @@ from graphs.padding import Padding
 from graphs.records import to_records
 from sgg.inputs import all_pairs
 from sgg.layers.frequency import FrequencyTable
+from sgg.layers.geometry import rivalry
 from sgg.layers.masks import draw_masks
 from sgg.models import MODELS
 from sgg.models.imp import GatedMessages
@@ -162,6 +163,17 @@ def test_freq_worked_by_hand():
 
     assert cup_table == pytest.approx([log(2 / 5 + 0.001), log(3 / 5 + 0.001)])  # background: 1 + one overlap
     assert dog_table == pytest.approx([log(1.001), log(0.001)], abs=1e-6)
+
+
+def test_rivalry_worked_by_hand():
+    # A shirt overlaps a man by 1/2, another man by 1/4 and a coat by 4/5. The second image holds a rival to none.
+    boxes = torch.tensor([[0, 0, 1, height] for height in (0.2, 0.4, 0.8, 0.25, 0.2)])
+    images = {"batch": torch.tensor([0, 0, 0, 0, 1]), "ptr": torch.tensor([0, 4, 5]), "most_nodes": 4}
+    graph = Batch(unit_boxes=boxes, edge_index=torch.tensor([[0], [2]]), head_logits=torch.zeros(5, 3), **images)
+
+    shirt_and_second_man = rivalry(graph, torch.tensor([0, 1, 1, 2, 1]))[0]
+
+    assert shirt_and_second_man.tolist() == pytest.approx([0.25 / 0.8, 0.25 / 0.5, 0.25 / 0.5, 1], abs=0.005)
 
 
 def test_masks_cover_cells_in_part_and_swap_with_the_roles():

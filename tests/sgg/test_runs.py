@@ -94,6 +94,8 @@ def test_one_image_gives_back_the_user_s_boxes_and_labels(run, toy):
     [
         ({"boxes": [[0, 0, 9, 9]], "labels": ["persn"]}, "does not know the label 'persn'; nearest: 'person'"),
         ({"boxes": [[0, 0, 9, 9]], "labels": []}, "1 boxes, but 0 labels"),
+        ({}, "needs the objects' boxes"),
+        ({"boxes": [], "top": 0}, "top must be at least 1"),
         ({"boxes": [[0, 0, 9]]}, r"objects\[0\]\.box"),
         ({"boxes": [[0.1, 0.1, 0.5, 0.5]]}, "must be in pixels"),
         ({"boxes": [[0, 0, 9, 9]] * (MAX_OBJECTS + 1)}, "the limit is 400"),
@@ -102,6 +104,14 @@ def test_one_image_gives_back_the_user_s_boxes_and_labels(run, toy):
 def test_bad_input_for_one_image_names_its_cause(given, message, run, toy):
     with pytest.raises(InputError, match=message):
         run.predict(toy.image_path[0], **given)
+
+
+@pytest.mark.parametrize("option", [{"task": "PredCls"}, {"protocol": "Strict"}, {"batch_size": 0}])
+def test_options_from_python_are_checked_as_on_the_command_line(option, run, full_run, toy):
+    with pytest.raises(InputError, match=next(iter(option))):
+        run.evaluate(toy, **option)
+    with pytest.raises(InputError, match="device is 'gpu'"):
+        sgg.load(full_run, device="gpu")
 
 
 def without_a_tensor(path):

@@ -166,10 +166,12 @@ def test_resuming_ends_with_the_weights_of_an_unbroken_run(
         fail_at(patch, owner, name, call, SystemExit())
         sgg.train(toy, tmp_path / "run", tiny.updated(FULL), resume=True)
 
+    (leftover := tmp_path / "run/.partial-1.safetensors").touch()
     sgg.train(toy, tmp_path / "run", resume=True)
 
     assert_same_run(tmp_path / "run", full_run)
     assert not RunFolder(tmp_path / "run").checkpoint.exists()
+    assert not leftover.exists()
 
 
 def test_ctrl_c_in_the_first_epoch_leaves_a_usable_run(toy, tiny, tmp_path, monkeypatch, capsys):
@@ -286,3 +288,12 @@ def test_the_paper_preset_completes_steps_with_the_gan(toy, toy_vectors, tmp_pat
 
     assert RunFolder(tmp_path / "run").description().map_shape == (512, 37, 37)
     assert RunFolder(tmp_path / "run").history()[0]["losses"]["generator_gradient"] > 0
+
+
+def test_the_working_directory_can_be_the_run_and_its_files_follow_the_umask(toy, tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    sgg.train(toy, ".", tiny.updated({"epochs": 1}))
+
+    assert sgg.load(".").settings.epochs == 1
+    assert (tmp_path / "weights.safetensors").stat().st_mode == (tmp_path / "run.json").stat().st_mode
