@@ -50,6 +50,7 @@ class Settings(BaseModel):
     label_dropout: BelowOne = 0.1
     predicate_width: PositiveInt = 256
     frequency_bias: bool = False
+    node_dropout: BelowOne = 0.5
     dropout: BelowOne = 0.25
 
     # Training
@@ -63,6 +64,7 @@ class Settings(BaseModel):
     weight_decay: NonNegativeFloat = 0.2
     gradient_clip: PositiveFloat = 5
     loss: Loss = "dnorm"
+    degree_weight: NonNegativeFloat = 1
     pairs_per_image: int = Field(default=1024, ge=4)
     background_ratio: NonNegativeFloat = 5
     true_label_share: Share = 0.9
@@ -129,6 +131,7 @@ PRESETS: dict[Preset, Settings] = {
         pair_labels=False,
         pair_rivalry=False,
         pair_similarity=False,
+        node_dropout=0.1,
         dropout=0.1,
         frequency_bias=False,
         epochs=20,
@@ -140,6 +143,7 @@ PRESETS: dict[Preset, Settings] = {
         weight_decay=1e-4,
         gradient_clip=5,
         loss="dnorm",
+        degree_weight=0,
         pairs_per_image=1024,
         background_ratio=1024,
         true_label_share=0.5,

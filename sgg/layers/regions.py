@@ -31,7 +31,7 @@ class RegionEncoder(nn.Module):
         self.reads_boxes = settings.node_geometry
         node_inputs = channels * settings.node_patch**2 + BOX_GEOMETRY_WIDTH * settings.node_geometry
         self.node_head = _head(node_inputs, settings.node_width, settings)
-        self.node_head.extend([nn.GELU(), nn.Dropout(settings.dropout)])
+        self.node_head.extend([nn.GELU(), nn.Dropout(settings.node_dropout)])
         self.edge_head = _head(channels * settings.edge_patch**2, settings.edge_width, settings)
         self.masks = SpatialMasks(channels, settings.edge_patch) if settings.spatial_masks else None
 

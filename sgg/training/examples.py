@@ -32,7 +32,7 @@ class GanInput(NamedTuple):
 class Example(NamedTuple):
     """B images. With the GAN, `graph` holds them twice: real, then fake with the perturbed labels."""
 
-    graph: Batch  # the network's input, with `teacher`: the labels to learn
+    graph: Batch  # the network's input, with the labels to learn, `teacher`, and their `node_weight`
     targets: Tensor  # [E] of the pairs of one copy
     fetched: list[Fetched]
     mirrored_extent: list[float]  # for each map, the share of its width to mirror, or 0
@@ -80,6 +80,9 @@ class Examples:
         given = readable.masked_fill(~is_given[taught.node_graph], UNLABELLED)
         graph = network_input(taught, given_labels=given, pairs=all_pairs, framing=framing)
         graph.teacher, graph.copies = taught.y, len(taught) // len(graphs)
+        # Recall counts an object once for each of its relations, and the loss may follow it in that.
+        degree = torch.bincount(taught.edge_index.flatten(), minlength=len(taught.y))
+        graph.node_weight = 1 + settings.degree_weight * degree.float()
         mirrored_extent = (framing.extent(graphs.image_size)[:, 0] * flipped).tolist()
         return Example(graph, targets, self.maps.fetch(graphs.image_path), mirrored_extent, gan, draws)
 

@@ -19,6 +19,7 @@ from sgg.training.examples import Examples, derived_seed
 from sgg.training.step import JointStep, NotFiniteError
 
 STEPS_BETWEEN_CHECKPOINTS = 500
+CHOSEN_BY = ("R@20", "R@50", "R@100", "ngR@20", "ngR@50", "ngR@100")
 
 
 @dataclass
@@ -83,7 +84,8 @@ class Loop:
             "graphn_found_nothing": 100 * empty_draws / draws if draws else None,
             "validation": self._validate(),
         }
-        recalls = [scores["R@50"] for scores in record["validation"].values()]
+        # On a small validation split, one recall alone is too noisy to choose by.
+        recalls = [scores[key] for scores in record["validation"].values() for key in CHOSEN_BY]
         score = sum(recalls) / len(recalls) if recalls else 0  # without validation, the last weights are kept
         record["kept"] = position.best is None or score >= position.best
         if record["kept"] and self._leads:
@@ -110,7 +112,7 @@ class Loop:
         results = {}
         for task in get_args(Task):
             scores = evaluate(self.predictor, self.validation, task=task, fabric=self.step.fabric).compute(self.counts)
-            results[task] = {key: scores["all"][key] for key in ("R@50", "mR@50")}
+            results[task] = {key: scores["all"][key] for key in (*CHOSEN_BY, "mR@50")}
             results[task]["zero_shot_R@50"] = scores["zero_shot"]["R@50"]
         return results
 

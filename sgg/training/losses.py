@@ -16,6 +16,7 @@ def classification_losses(
     labels: Tensor,
     targets: Tensor,
     *,
+    weights: Tensor,
     guessed: Tensor,
     loss: Loss,
     per_process: Callable[[Tensor], Tensor] = lambda counts: counts.clamp(min=1),
@@ -25,6 +26,7 @@ def classification_losses(
     Args:
         labels: [N] the objects' classes.
         targets: [E] the pairs' predicates.
+        weights: [N] how much each object counts in the two means.
         guessed: [N] the objects that the model had to name without being told.
         loss: `dnorm` divides the edges' summed cross-entropy by the number of annotated pairs, so that a sparse
             graph weighs no less than a dense one; `mean` divides it by the number of all pairs.
@@ -32,9 +34,10 @@ def classification_losses(
             at least 1, over their number, so that the mean of their losses is the loss of the joint batch.
     """
     pairs = targets != BACKGROUND if loss == "dnorm" else torch.ones_like(targets)
-    divisors = per_process(torch.stack([torch.ones_like(labels).sum(), guessed.sum(), pairs.sum()]).float())
+    divisors = per_process(torch.stack([weights.sum(), (weights * guessed).sum(), pairs.sum()]).float())
+    head, objects = (cross_entropy(logits.float(), labels, reduction="none") for logits in output[:2])
     return {
-        "head": cross_entropy(output.head.float(), labels, reduction="sum") / divisors[0],
-        "objects": (cross_entropy(output.objects.float(), labels, reduction="none") * guessed).sum() / divisors[1],
+        "head": head @ weights / divisors[0],
+        "objects": objects @ (weights * guessed) / divisors[1],
         "predicates": cross_entropy(output.predicates.float(), targets, reduction="sum") / divisors[2],
     }

@@ -79,10 +79,16 @@ class JointStep:
         graph.feature_map = maps
         output: Output = self._wrapped["network"](graph)
         guessed = (graph.y == UNLABELLED) | (not self.network.model.objects_read_labels)
-        copies = (tensor.tensor_split(graph.copies) for tensor in (graph.teacher, guessed, *output))
-        for prefix, labels, asked, *logits in zip(("", "fake_"), *copies, strict=False):
+        copies = (tensor.tensor_split(graph.copies) for tensor in (graph.teacher, graph.node_weight, guessed, *output))
+        for prefix, labels, weights, asked, *logits in zip(("", "fake_"), *copies, strict=False):
             losses = classification_losses(
-                Output(*logits), labels, targets, guessed=asked, loss=self.settings.loss, per_process=self._per_process
+                Output(*logits),
+                labels,
+                targets,
+                weights=weights,
+                guessed=asked,
+                loss=self.settings.loss,
+                per_process=self._per_process,
             )
             terms["network"] |= {prefix + name: value for name, value in losses.items()}
         return terms

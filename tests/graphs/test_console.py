@@ -1,17 +1,16 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
+
+import run
+from graphs import from_records, write_graphs
 
 
-def test_a_label_that_the_locale_cannot_spell_is_escaped():
-    code = r"from graphs.console import print_table; print_table(['label'], [['caf\xe9']])"
+def test_a_label_that_the_locale_cannot_spell_is_escaped(tmp_path):
+    graph = {"id": "1", "split": "train", "objects": [{"label": "café", "box": [0, 0, 9, 9]}]}
+    write_graphs(from_records([graph]), tmp_path / "graphs.jsonl")
 
-    done = subprocess.run(
-        [sys.executable, "-c", code],
-        cwd=Path(__file__).parents[2],
-        env=os.environ | {"PYTHONIOENCODING": "ascii"},
-        capture_output=True,
-    )
+    command = [sys.executable, run.__file__, "stats", tmp_path]
+    done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True)
 
-    assert (done.returncode, done.stdout.split()) == (0, [b"label", rb"caf\xe9"])
+    assert (done.returncode, rb"caf\xe9" in done.stdout) == (0, True)

@@ -45,6 +45,8 @@ def main(data, folder, settings):
     fixed = {
         "dropout": 0,
         "label_dropout": 0,
+        "node_dropout": 0,
+        "feature_dropout": 0,
         "flip": False,
         "true_label_share": 0,
         "augment": "none",

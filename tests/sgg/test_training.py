@@ -96,13 +96,20 @@ def test_the_generator_s_loss_does_not_train_the_discriminators(toy, tiny, tmp_p
     [("mean", [1, 0, 0], 1), ("dnorm", [1, 0, 0], 3), ("dnorm", [0, 0, 0], 3), ("dnorm", [1, 1, 0], 1.5)],
 )
 def test_edge_losses_worked_by_hand(loss, targets, expected):
-    undecided = Output(torch.zeros(2, 4), torch.tensor([[0.0, 0, 0, 0], [0, 9, 9, 9]]), torch.zeros(3, 2))
-
-    losses = classification_losses(
-        undecided, torch.tensor([0, 0]), torch.tensor(targets), guessed=torch.tensor([True, False]), loss=loss
+    undecided = Output(
+        torch.tensor([[0.0, 0, 0, 0], [99, 0, 0, 0]]), torch.tensor([[0.0, 0, 0, 0], [0, 9, 9, 9]]), torch.zeros(3, 2)
     )
 
-    assert losses == pytest.approx({"head": log(4), "objects": log(4), "predicates": expected * log(2)})
+    losses = classification_losses(
+        undecided,
+        torch.tensor([0, 0]),
+        torch.tensor(targets),
+        weights=torch.tensor([3.0, 1]),
+        guessed=torch.tensor([True, False]),
+        loss=loss,
+    )
+
+    assert losses == pytest.approx({"head": 0.75 * log(4), "objects": log(4), "predicates": expected * log(2)})
 
 
 def test_sampled_pairs_are_distinct_and_keep_to_their_limits():
@@ -212,7 +219,7 @@ def test_the_epoch_that_validates_best_is_kept(toy, tiny, tmp_path, monkeypatch)
 
     def validate(self):
         weights.append({name: weight.clone() for name, weight in self.step.network.state_dict().items()})
-        return {"predcls": {"R@50": next(recalls)}}
+        return {"predcls": dict.fromkeys(loop.CHOSEN_BY, next(recalls))}
 
     monkeypatch.setattr(loop.Loop, "_validate", validate)
     sgg.train(toy, tmp_path / "run", tiny.updated({"epochs": 3}))
