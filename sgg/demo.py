@@ -15,7 +15,8 @@ from sgg.runs import Run, load
 from sgg.settings import Settings
 from sgg.training.train import train
 
-SETTINGS = {"vectors": "hf:sentence-transformers/all-MiniLM-L6-v2", "image_side": 224}
+# Which way a figure faces decides some predicates here, and a mirrored map does not turn it round.
+SETTINGS = {"vectors": "hf:sentence-transformers/all-MiniLM-L6-v2", "image_side": 224, "flip": False}
 VARIANTS = {
     "baseline": {"augment": "none", "norm": "none", "lee": False},
     "full": {"augment": "graphn", "norm": "nrm", "lee": True},
