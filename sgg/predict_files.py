@@ -75,7 +75,7 @@ def print_triplets(graph: SceneGraph) -> None:
     """The best few triplets. The numbers after the names are the objects' positions in the graph."""
     scores = triplet_scores(graph.score, graph.edge_index, graph.edge_score).tolist()
     rows = [
-        (f"{score:.2f}", f"{subject} {first}", predicate, f"{target} {second}")
+        (f"{score:.2f}", f"{subject} #{first}", predicate, f"{target} #{second}")
         for score, (subject, predicate, target), first, second in zip(
             scores[:RELATIONS_PRINTED], graph.triplets(), *graph.edge_index.tolist(), strict=False
         )

@@ -1,5 +1,7 @@
 """From a feature map to one vector for each object and each pair."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Batch
@@ -52,8 +54,12 @@ class RegionEncoder(nn.Module):
         copies = getattr(graph, "copies", 1)
         subject, target = graph.edge_index[:, : graph.num_edges // copies]
         masks = _flat(self.masks(graph.unit_boxes[subject], graph.unit_boxes[target]))
-        pairs = unions.index_select(0, graph.union_of_pair).view(copies, *masks.shape)
-        return self.edge_head((pairs + masks).flatten(0, 1))
+        if copies == 1:
+            return self.edge_head(unions.index_select(0, graph.union_of_pair) + masks)
+        # W(u + m) = Wu + Wm, so the widest layer reads each union and each mask once, and only masks get a gradient.
+        first, rest = cast(nn.Linear, self.edge_head[0]), self.edge_head[1:]
+        pairs = first(unions).index_select(0, graph.union_of_pair).view(copies, len(masks), first.out_features)
+        return rest((pairs + nn.functional.linear(masks, first.weight)).flatten(0, 1))
 
 
 def _flat(patches: Tensor) -> Tensor:

@@ -11,10 +11,12 @@ import sgg
 from graphs import TripletCounts, from_records
 from graphs.padding import Padding
 from graphs.records import to_records
-from sgg.inputs import all_pairs
+from sgg.features.backbone import Framing
+from sgg.inputs import all_pairs, network_input
 from sgg.layers.frequency import FrequencyTable
 from sgg.layers.geometry import rivalry
 from sgg.layers.masks import draw_masks
+from sgg.layers.regions import RegionEncoder
 from sgg.models import MODELS
 from sgg.models.imp import GatedMessages
 from sgg.models.motifs import Context
@@ -163,6 +165,18 @@ def test_freq_worked_by_hand():
 
     assert cup_table == pytest.approx([log(2 / 5 + 0.001), log(3 / 5 + 0.001)])  # background: 1 + one overlap
     assert dog_table == pytest.approx([log(1.001), log(0.001)], abs=1e-6)
+
+
+def test_sharing_masks_between_real_and_fake_copies_changes_nothing(toy, tiny):
+    torch.manual_seed(0)
+    encoder, twice = RegionEncoder(tiny.updated(EVERYTHING), channels=6).eval(), toy.select([0, 1, 0, 1])
+    graph = network_input(twice, given_labels=twice.y, pairs=all_pairs(twice.node_ptr), framing=Framing(64))
+    maps = torch.randn(4, 6, 8, 8)
+    plain = encoder.edges(maps, graph)
+
+    graph.copies = 2
+
+    torch.testing.assert_close(encoder.edges(maps, graph), plain)
 
 
 def test_rivalry_worked_by_hand():
