@@ -19,11 +19,14 @@ from sgg import Settings
 VARIANTS = {"neither": {"norm": "none", "lee": False}, "NRM and LEE": {"norm": "nrm", "lee": True}}
 
 
-def main(data: Path, model: str = "motifs", repeats: int = 60) -> None:
+def main(data: Path, model: str = "motifs", repeats: int = 21) -> None:
     graphs = load_dataset(data).require_split("train")
-    graphs = with_image_sizes(graphs.select(range(min(len(graphs), 160))))
+    graphs = with_image_sizes(graphs.select(range(min(len(graphs), 80))))
     rigs = {name: Rig(graphs, Settings().updated({"model": model, **changes})) for name, changes in VARIANTS.items()}
-    step = medians({name: rig.stepper() for name, rig in rigs.items()}, repeats=repeats)
+    # Batches differ in size, so a timed call is a whole epoch, which is the same work in both.
+    steps = rigs["neither"].examples.steps_per_epoch
+    epoch = medians({name: rig.stepper(steps=steps) for name, rig in rigs.items()}, repeats=repeats)
+    step = {name: time / steps for name, time in epoch.items()}
 
     # The backbone is timed apart: it is the same work in both, and its jitter would drown their difference.
     typical = graphs.select([int(graphs.node_ptr.diff().argsort()[len(graphs) // 2])])
