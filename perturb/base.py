@@ -105,7 +105,7 @@ class Perturbation(BaseTransform):
     def __setstate__(self, state: dict[str, Any]) -> None:
         generator = torch.Generator()
         generator.set_state(torch.frombuffer(bytearray(state["generator"]), dtype=torch.uint8))
-        vars(self).update(state, generator=generator)
+        self.__dict__.update(state, generator=generator)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value}' for name, value in self.settings.items())})"
