@@ -6,6 +6,7 @@ import pytest
 import timm
 import torch
 import torchvision
+import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
@@ -162,3 +163,24 @@ def test_a_damaged_entry_is_a_miss(tmp_path):
     entry.write_bytes(entry.read_bytes()[:100])
 
     assert cache.get("key") is None
+
+
+@pytest.mark.parametrize(
+    ("family", "sizes"),
+    [
+        ("ResNet", {"embedding_size": 8, "hidden_sizes": [8, 8, 12, 16], "depths": [1] * 4}),
+        ("ConvNext", {"hidden_sizes": [8, 8, 12, 16], "depths": [1] * 4}),
+        ("Swin", {"embed_dim": 3, "depths": [1] * 4, "num_heads": [1] * 4, "window_size": 2, "image_size": 64}),
+    ],
+)
+def test_a_classifier_of_transformers_gives_its_stage_of_stride_16(family, sizes, tmp_path):
+    config = getattr(transformers, f"{family}Config")(**sizes)
+    transformers.AutoModelForImageClassification.from_config(config).save_pretrained(tmp_path)
+    transformers.BitImageProcessor().save_pretrained(tmp_path)
+    pixels = torch.randint(256, (1, 3, 64, 64), dtype=torch.uint8)
+
+    first, again = (Backbone(str(tmp_path), Framing(64))(pixels) for _ in range(2))
+
+    assert first.shape == (1, 4, 4, 12)
+    assert first.std() > 0
+    assert torch.equal(first, again)
