@@ -121,8 +121,8 @@ class Run:
             note(f"the run never saw the labels {some(unknown)}; it names those objects itself")
         task = task or "predcls"
         stream = self.predictor.stream(self._checked(graphs, task, batch_size), task=task, batch_size=batch_size)
-        stream = iter(progress(stream, "Predicting", total=-(-len(graphs) // batch_size)))
-        return (beliefs.ranked(top=top, unconstrained=unconstrained) for beliefs in stream)
+        shown = progress(stream, "Predicting", total=-(-len(graphs) // batch_size))
+        return (beliefs.ranked(top=top, unconstrained=unconstrained) for beliefs in shown)
 
     def evaluate(
         self,

@@ -55,7 +55,7 @@ class Examples:
         # Rounding down spreads the remainder over the batches, so that no process is ever left without a graph.
         self.steps_per_epoch = max(1, len(self.graphs) // self.settings.batch_size)
         self._mirror = Mirror(self.graphs.vocabulary.objects, self.graphs.vocabulary.predicates)
-        self._epoch, self._batches = -1, self._shuffled(0)
+        self._epoch, self._batches = 0, self._shuffled(0)
 
     def __call__(self, step: int) -> Example:
         epoch, number = divmod(step, self.steps_per_epoch)
