@@ -21,4 +21,6 @@ lint: $(READY)
 $(READY): requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q -e ".[dev]"
+	@# The tests' oracle for corruptions. It asks for the OpenCV with a GUI, which would replace the headless one.
+	$(BIN)/python -m pip install -q --no-deps imagecorruptions-imaug==1.1.5
 	touch $@

@@ -1,15 +1,18 @@
 """A training step outside a run."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import count
 
 import torch
 
-from graphs import GraphSet, TripletCounts
+from graphs import GraphSet
 from sgg.devices import launch
 from sgg.features.backbone import Backbone, Framing
 from sgg.features.cache import MapCache
+from sgg.features.detector import Detector
 from sgg.features.maps import MapSource
+from sgg.features.photos import photos_of
 from sgg.knowledge import Knowledge
 from sgg.prediction import Predictor
 from sgg.settings import Settings
@@ -22,18 +25,22 @@ class Rig:
 
     def __init__(self, graphs: GraphSet, settings: Settings) -> None:
         fabric = launch(precision=settings.precision)
-        counts = TripletCounts.of(graphs)
-        vectors = torch.nn.functional.normalize(torch.randn(len(graphs.vocabulary.objects), 200))
-        knowledge = Knowledge(graphs.vocabulary, vectors, counts, counts)
+        names = len(graphs.vocabulary.objects) + len(graphs.vocabulary.predicates)
+        vectors = torch.nn.functional.normalize(torch.randn(names, 200))
+        knowledge = Knowledge.of(replace(graphs, split=["train"] * len(graphs)), vectors)
         backbone = Backbone(settings.backbone, Framing(settings.image_side, settings.pad_images))
         self.maps = MapSource(backbone, MapCache(), fabric.device)
-        self.maps.warm(graphs.image_path)
-        channels, height, width = self.maps(graphs.image_path[:1]).shape[1:]
-        self.step = fresh_step(settings, knowledge, graphs, map_shape=(channels, height, width), fabric=fabric)
+        self.maps.warm(photos_of(graphs))
+        channels, height, width = self.maps(photos_of(graphs)[:1]).shape[1:]
+        self.step = fresh_step(
+            settings, knowledge, graphs, backbone, map_shape=(channels, height, width), fabric=fabric
+        )
         if self.step.gan:
             self.step.gan.fill_bank(graphs, self.maps)
         self.examples = Examples(graphs, settings, self.maps, perturbation_for(graphs, knowledge, settings))
-        self.predictor = Predictor(self.step.network, self.maps, graphs.vocabulary)
+        self.predictor = Predictor(
+            self.step.network, settings, knowledge, self.maps, Detector(settings.detector, side=settings.detector_side)
+        )
 
     def stepper(self, *, steps: int = 1, cold: bool = False) -> Callable[[], None]:
         """Each call takes the next `steps` steps. With `cold`, the backbone computes every map."""

@@ -25,9 +25,8 @@ def main(data: Path, out: Path, seed: int = 0) -> None:
         donor[rows] = rows.roll(1)  # one cycle, so that no graph keeps its own image
     donors = graphs.select(donor)
     scale = (donors.image_size / graphs.image_size)[graphs.node_graph].repeat(1, 2)
-    write_graphs(
-        replace(graphs, image_path=donors.image_path, image_size=donors.image_size, boxes=graphs.boxes * scale), out
-    )
+    images = {"image_id": donors.image_id, "image_path": donors.image_path}  # an image keeps its id, and so its noise
+    write_graphs(replace(graphs, **images, image_size=donors.image_size, boxes=graphs.boxes * scale), out)  # type: ignore[arg-type]
 
 
 if __name__ == "__main__":

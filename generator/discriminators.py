@@ -77,7 +77,9 @@ class Discriminators(nn.Module):
         size, width = settings.patch_size, settings.discriminator_width
         self.node = PatchDiscriminator(channels, len(vocabulary.objects), size=size, width=width)
         self.edge = PatchDiscriminator(channels, len(vocabulary.predicates) + 1, size=size, width=width)
-        self.whole = MapDiscriminator(channels, side=side, width=width, pooling=settings.map_pooling)
+        self.whole = None
+        if settings.global_terms:
+            self.whole = MapDiscriminator(channels, side=side, width=width, pooling=settings.map_pooling)
 
     def forward(self, *samples: Samples) -> list[dict[str, Tensor]]:
         """For each of `samples`, the logits of the three discriminators."""
@@ -86,7 +88,7 @@ class Discriminators(nn.Module):
                 {
                     "node": self.node(sample.nodes, sample.labels),
                     "edge": self.edge(sample.unions, sample.predicates, sample.union_of_pair),
-                    "global": self.whole(sample.maps),
+                    **({} if self.whole is None else {"global": self.whole(sample.maps)}),
                 }
                 for sample in samples
             ]

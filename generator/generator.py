@@ -25,7 +25,8 @@ class Generator(nn.Module):
 
     def __init__(self, settings: GanSettings, vocabulary: Vocabulary, *, channels: int, side: int) -> None:
         super().__init__()
-        self.side, self.pastes = side, settings.paste
+        self.side, self.reads_patches = side, settings.visual_conditioning
+        self.pastes = settings.paste and settings.visual_conditioning
         embedding, width = settings.embedding_width, settings.layout_width
         self.patch_shape = (width // 2, settings.patch_size, settings.patch_size)
         # Row 0 of both tables belongs to the node that stands for the whole image.
@@ -45,7 +46,7 @@ class Generator(nn.Module):
 
     def forward(self, graph: Batch, real_patches: Tensor) -> Tensor:
         patches = self.patch_layers(self._encode(graph).view(-1, *self.patch_shape))
-        patches = self.mix(torch.cat([patches, real_patches], dim=1))
+        patches = self.mix(torch.cat([patches, real_patches * self.reads_patches], dim=1))
         padding = Padding(graph)
         maps = self.output(self.refinement(layout(patches, graph.map_boxes, padding, side=self.side)))
         return maps + paste(real_patches, graph.map_boxes, padding, side=self.side) if self.pastes else maps

@@ -17,6 +17,10 @@ class GanSettings(BaseModel):
     map_pooling: PositiveInt = 2  # the global discriminator sees the map this many times smaller
     bank_size: PositiveInt = 32  # patches kept for each class
     paste: bool = True  # add the generator's output to the bank's patches, pasted into their boxes
+    learned: bool = True  # without this there is no generator and no discriminator: a fake is the pasted patches alone
+    visual_conditioning: bool = True  # without this the bank is not used, and nothing is pasted
+    global_terms: bool = True  # without this there is no discriminator of whole maps
+    box_steps: PositiveInt = 600  # training steps of the box predictor, where one is used
     adversarial_weight: NonNegativeFloat = 5  # γ of equation 6
     generator_learning_rate: PositiveFloat = 2e-4
     discriminator_learning_rate: PositiveFloat = 4e-4
@@ -31,6 +35,7 @@ PAPER_GAN = GanSettings(
     patch_size=7,
     map_pooling=1,
     paste=False,
+    box_steps=20_000,
     generator_learning_rate=1e-4,
     discriminator_learning_rate=2e-4,
 )

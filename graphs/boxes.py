@@ -30,6 +30,12 @@ def union(first: Tensor, second: Tensor) -> Tensor:
     return torch.cat([torch.minimum(first[:, :2], second[:, :2]), torch.maximum(first[:, 2:], second[:, 2:])], dim=1)
 
 
+def intersection(first: Tensor, second: Tensor) -> Tensor:
+    """Row by row, the box that both cover; all zeros where there is none."""
+    shared = torch.cat([torch.maximum(first[:, :2], second[:, :2]), torch.minimum(first[:, 2:], second[:, 2:])], dim=1)
+    return shared * (area(shared) > 0)[:, None]
+
+
 def overlap(first: Tensor, second: Tensor) -> Tensor:
     """Row by row, the area that both boxes cover."""
     shared = torch.minimum(first[:, 2:], second[:, 2:]) - torch.maximum(first[:, :2], second[:, :2])

@@ -44,7 +44,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, titl
         is_text = all(isinstance(row[column], str) for row in rows)
         table.add_column(name, justify="left" if is_text else "right", overflow="fold")
     for row in rows:
-        table.add_row(
-            *("-" if cell is None else f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row)
-        )
+        table.add_row(*map(cell_text, row))
     results.print(table)
+
+
+def cell_text(cell: object) -> str:
+    return "-" if cell is None else f"{cell:.1f}" if isinstance(cell, float) else str(cell)

@@ -144,6 +144,29 @@ class GraphSet(Sequence[SceneGraph]):
             edge_index=self.edge_index[:, rows],
         )
 
+    def with_objects(self, kept: Tensor) -> "GraphSet":
+        """The same graphs with only the objects that the mask [N] keeps, and the relations among those."""
+        graphs = self.with_relations(kept[self.edge_index].all(dim=0).nonzero()[:, 0])
+        return replace(
+            graphs,
+            **{name: getattr(self, name)[kept] for name in _NODE_TENSORS},
+            node_ptr=pointers(kept.long())[self.node_ptr],
+            edge_index=pointers(kept.long())[graphs.edge_index],
+        )
+
+    def with_new_objects(self, sizes: Tensor, boxes: Tensor, *, score: Tensor) -> "GraphSet":
+        """The same images with `sizes` [G] other objects each, which have no labels and no relations."""
+        unlabelled = torch.full((len(boxes),), UNLABELLED)
+        return replace(
+            self.with_relations(torch.arange(0)),
+            extras=[""] * len(self),
+            node_ptr=pointers(sizes),
+            boxes=boxes,
+            score=score,
+            y=unlabelled,
+            original=unlabelled,
+        )
+
     def with_true_labels(self) -> "GraphSet":
         """The graphs as they were before any perturbation."""
         true = torch.where(self.original == UNLABELLED, self.y, self.original)

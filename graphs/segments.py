@@ -31,3 +31,9 @@ def join(keys: Tensor, sorted_keys: Tensor) -> tuple[Tensor, Tensor]:
     """All (i, j) with `keys[i] == sorted_keys[j]`."""
     starts = torch.searchsorted(sorted_keys, keys)
     return expand_ranges(starts, torch.searchsorted(sorted_keys, keys, right=True) - starts)
+
+
+def best_in_groups(group: Tensor, score: Tensor) -> Tensor:
+    """The row with the highest score in each group that has any, in the order of the groups."""
+    rows = order_in_groups(group, score)
+    return rows[rank_in_group(group[rows]) == 0]

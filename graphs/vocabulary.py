@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch import Tensor
 UNLABELLED = -1
 
 
+@lru_cache(maxsize=2**16)
 def name_key(name: str) -> str:
     """What makes two names the same: case, spacing and the encoding of accents and wide letters do not count."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

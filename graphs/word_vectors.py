@@ -25,23 +25,24 @@ _KINDS = "--vectors takes a gensim-data name, a GloVe or word2vec file, or hf:MO
 )
 
 
-def embed_names(names: Sequence[str], source: str) -> Tensor:
+def embed_names(names: Sequence[str], source: str, *, optional: Sequence[str] = ()) -> Tensor:
     """[len(names), D] vectors of unit length. A name with no known word is reported and gets zeros.
 
     Args:
         source: A gensim-data name, a GloVe or word2vec file (text or binary, gzipped or not), or `hf:MODEL`.
+        optional: Further names, whose rows follow. They are not reported.
     """
-    phrases = [re.sub(r"[-_\s]+", " ", name.lower()).split() for name in names]
+    phrases = [re.sub(r"[-_\s]+", " ", name.lower()).split() for name in (*names, *optional)]
     if source.startswith("hf:"):
         return normalize(_encode([" ".join(words) for words in phrases], source.removeprefix("hf:")))
     table, size = _read_vectors(_find(source), set(chain.from_iterable(phrases)))
-    vectors = torch.zeros(len(names), size)
+    vectors = torch.zeros(len(phrases), size)
     for row, words in enumerate(phrases):
         if known := [table[word] for word in words if word in table]:
             vectors[row] = torch.from_numpy(np.stack(known)).mean(dim=0)
     if not vectors.isfinite().all():
         raise InputError(f"{source}: a vector holds NaN or infinity")
-    if unknown := [name for name, vector in zip(names, vectors, strict=True) if not vector.any()]:
+    if unknown := [name for name, vector in zip(names, vectors, strict=False) if not vector.any()]:
         note(f"{source} knows no word of {some(unknown)}")
     return normalize(vectors)
 

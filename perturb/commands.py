@@ -1,4 +1,4 @@
-"""The command that perturbs a dataset."""
+"""The commands that perturb graphs and corrupt images."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -55,6 +55,29 @@ def perturb(
         print_json(summary | {"split": split, "perturbation": record, "upper_bound": method == "oracle"})
     else:
         _print_summary(summary, TITLES[method], split)
+    note(f"wrote {out}")
+
+
+@app.command()
+def corrupt(
+    source: Annotated[Path, typer.Argument(metavar="IMAGE|DATA", help="An image, a graph file or a dataset's folder.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="A .png file for an image; a folder for a dataset.")],
+    corruption: Annotated[str, typer.Option(metavar="NAME", help=options.CORRUPTION_HELP)],
+    severity: Annotated[int, typer.Option(min=1, max=5, help="How strong it is.")] = 5,
+    split: Annotated[options.Split, typer.Option(help="The split to corrupt. The others are copied.")] = "test",
+    images: options.Images = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Add noise, blur, weather or digital damage to an image, or to a dataset's test images."""
+    from graphs.datasets import is_dataset
+    from perturb.corruptions import Corruption
+    from perturb.corruptions.files import corrupt_dataset, corrupt_image
+
+    damage = Corruption(corruption, severity, seed)
+    if source.is_dir() or is_dataset(source):
+        out = corrupt_dataset(source, out, damage, split=split, images=images)
+    else:
+        corrupt_image(source, out, damage)
     note(f"wrote {out}")
 
 

@@ -29,8 +29,8 @@ def plausibility(
 ) -> None:
     """Score how plausible BERT finds real and perturbed graphs."""
     from graphs.datasets import dataset_files, load_dataset
+    from graphs.outputs import prepare_folder
     from plausibility.language_model import LanguageModel
-    from plausibility.outputs import prepare_folder
     from plausibility.report import PAGE, TABLE, print_scores, write_report
     from plausibility.scores import score_graphs, score_subsets
     from plausibility.selection import comparable_parts, real_subsets

@@ -6,8 +6,8 @@ from typing import Any
 
 from graphs.console import print_table
 from graphs.files import write_text
+from graphs.outputs import write_csv
 from graphs.pages import render_page
-from plausibility.outputs import write_csv
 from plausibility.scores import Scores
 from plausibility.settings import Settings
 

@@ -6,12 +6,18 @@ from graphs.errors import InputError
 
 Preset = Literal["default", "paper"]
 Augment = Literal["none", "labels", "gan", "rand", "neigh", "graphn", "oracle"]
-Norm = Literal["none", "in", "nrm", "nrm-peak"]
+Norm = Literal["none", "in", "snr", "nrm", "nrm-peak"]
 Loss = Literal["dnorm", "mean"]
-Task = Literal["sgcls", "predcls"]
+Task = Literal["sgcls", "predcls", "sgdet"]
+TrainedTask = Literal["sgcls", "sgdet"]
+Resample = Literal["none", "predicates", "triplets"]
+Debias = Literal["none", "tde", "te"]
 Protocol = Literal["standard", "strict"]
 Precision = Literal["auto", "fp32", "bf16"]
 Device = Literal["auto", "cpu", "cuda"]
+
+TASK_TITLES = {"predcls": "PredCls", "sgcls": "SGCls", "sgdet": "SGDet"}
+DEFAULT_DETECTOR = "facebook/detr-resnet-50"
 
 
 def require_choice(name: str, value: object, choices: Any) -> None:

@@ -7,18 +7,23 @@ import typer
 
 from graphs import options
 from graphs.console import note, print_json
-from sgg.choices import Augment, Device, Loss, Norm, Preset, Protocol, Task
+from sgg.choices import DEFAULT_DETECTOR, Augment, Debias, Loss, Norm, Preset, Protocol, Resample, Task, TrainedTask
+from sgg.options import DeviceOption, RunPath, ScoredSplit
+from sgg.studies import commands as study_commands
 from sgg.sweep import commands as sweep_commands
 
 app = typer.Typer()
+app.add_typer(study_commands.app)
 app.add_typer(sweep_commands.app)
 
-RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A folder that `train` wrote.")]
-ScoredSplit = Annotated[options.Split, typer.Option(help="The split to score.")]
 ProtocolOption = Annotated[Protocol, typer.Option(help="`strict` removes repeats and allows one hit a prediction.")]
-DeviceOption = Annotated[Device, typer.Option(help="`auto` takes CUDA if there is any.")]
 Devices = Annotated[int, typer.Option(min=1, help="Processes to run: one for each GPU, or several on the CPU.")]
 BatchSize = Annotated[int, typer.Option(min=1, help="Images at a time. It changes no result.")]
+DetectorOption = Annotated[
+    str | None, typer.Option(help="For SGDet: a Hugging Face detector, or a folder that train-detector wrote.")
+]
+Reweight = Annotated[float, typer.Option(metavar="X", help="Favour rare predicates: 1 to 3 are usual.")]
+DebiasOption = Annotated[Debias, typer.Option(help="Subtract what the model would say without looking.")]
 
 
 @app.command()
@@ -37,16 +42,22 @@ def train(
     data: options.Data,
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write.")],
     preset: Annotated[Preset | None, typer.Option(help="`default` suits a CPU; `paper` needs a GPU.")] = None,
+    start_from: Annotated[
+        Path | None, typer.Option("--from", metavar="RUN", help="Fine-tune this run, or `starter`, with its settings.")
+    ] = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings that change the preset.")] = None,
-    model: Annotated[str | None, typer.Option(help="motifs, imp or freq.")] = None,
+    model: Annotated[str | None, typer.Option(help="motifs, imp, freq, vctree, vtranse, dpl, hiker or egtr.")] = None,
+    task: Annotated[TrainedTask | None, typer.Option(help="`sgdet` fine-tunes --from on detected boxes.")] = None,
     augment: Annotated[Augment | None, typer.Option(help="`gan` and the names after it train the GAN.")] = None,
     fraction: Annotated[float | None, typer.Option(help="The share of nodes to perturb.")] = None,
     top_k: Annotated[int | None, typer.Option(help="The neighbours that Neigh and GraphN draw from.")] = None,
     alpha: Annotated[float | None, typer.Option(help="The lowest triplet count that GraphN accepts.")] = None,
+    resample: Annotated[Resample | None, typer.Option(help="Draw images with rare ones more often.")] = None,
     norm: Annotated[Norm | None, typer.Option(help="How to normalise the feature map.")] = None,
     lee: Annotated[bool | None, typer.Option(help="Gate features with embeddings of their boxes.")] = None,
     loss: Annotated[Loss | None, typer.Option(help="The density-normalised edge loss, or the plain one.")] = None,
     backbone: Annotated[str | None, typer.Option(help="A timm or transformers model, by name or folder.")] = None,
+    detector: DetectorOption = None,
     vectors: Annotated[str | None, typer.Option(help=options.VECTORS_HELP)] = None,
     epochs: Annotated[int | None, typer.Option(help="Passes over the training split.")] = None,
     seed: Annotated[int | None, typer.Option(help="Seed of all that is random; 0 if not given.")] = None,
@@ -55,48 +66,101 @@ def train(
     device: DeviceOption = "auto",
     devices: Devices = 1,
 ) -> None:
-    """Train a model. Options change the settings of --config, which change those of the preset."""
+    """Train a model. Options change the settings of --config, which change those of the preset or of --from."""
+    import sgg
+    from graphs import InputError, load_dataset
+    from sgg.run_folder import RunFolder
+    from sgg.settings import read_toml
+
+    if preset and start_from:
+        raise InputError("--from brings its own settings, so it takes no --preset")
+    settings = sgg.PRESETS[preset or "default"]
+    if resume and RunFolder(out).exists() and preset is None:
+        settings = RunFolder(out).description().settings
+    elif start_from:
+        settings = RunFolder.find(start_from).description().handed_down
+    given = {
+        **{"model": model, "task": task, "augment": augment, "fraction": fraction, "top_k": top_k, "alpha": alpha},
+        **{"resample": resample, "norm": norm, "lee": lee, "loss": loss, "backbone": backbone, "detector": detector},
+        **{"vectors": vectors, "epochs": epochs, "seed": seed},
+    }
+    from_file = read_toml(config) if config else {}
+    settings.updated(from_file, source=str(config))  # so that a fault in the file is reported as the file's
+    settings = settings.updated(
+        from_file | {key: value for key, value in given.items() if value is not None}, source="options"
+    )
+    dataset = load_dataset(data, images=images)
+    sgg.train(dataset, out, settings, start_from=start_from, resume=resume, device=device, devices=devices)
+
+
+@app.command()
+def train_detector(
+    data: options.Data,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
+    detector: Annotated[str, typer.Option(help="The Hugging Face detector to start from.")] = DEFAULT_DETECTOR,
+    epochs: Annotated[int, typer.Option(min=1, help="Passes over the training split.")] = 10,
+    side: Annotated[int, typer.Option(min=32, max=2048, help="The most pixels on an image's short side.")] = 480,
+    learning_rate: Annotated[float, typer.Option(help="Of the transformer. The class head learns faster.")] = 5e-5,
+    train_backbone: Annotated[bool, typer.Option("--train-backbone", help="Slow on a CPU.")] = False,
+    seed: options.Seed = 0,
+    images: options.Images = None,
+    device: DeviceOption = "auto",
+) -> None:
+    """Fine-tune a detector on a dataset's own classes, for --detector."""
     import sgg
     from graphs import load_dataset
-    from sgg.run_folder import RunFolder
 
-    folder = RunFolder(out)
-    goes_on = resume and folder.exists() and preset is None
-    settings = folder.description().settings if goes_on else sgg.PRESETS[preset or "default"]
-    given = {
-        **{"model": model, "augment": augment, "fraction": fraction, "top_k": top_k, "alpha": alpha, "norm": norm},
-        **{"lee": lee, "loss": loss, "backbone": backbone, "vectors": vectors, "epochs": epochs, "seed": seed},
-    }
-    settings = settings.updated_from(config) if config else settings
-    settings = settings.updated({name: value for name, value in given.items() if value is not None}, source="options")
-    sgg.train(load_dataset(data, images=images), out, settings, resume=resume, device=device, devices=devices)
+    sgg.train_detector(
+        load_dataset(data, images=images),
+        out,
+        detector=detector,
+        epochs=epochs,
+        side=side,
+        learning_rate=learning_rate,
+        train_backbone=train_backbone,
+        seed=seed,
+        device=device,
+    )
 
 
 @app.command()
 def evaluate(
     run: RunPath,
     data: options.Data,
-    task: Annotated[Task, typer.Option(help="SGCls is given the boxes; PredCls also the labels.")] = "sgcls",
+    task: Annotated[
+        Task | None,
+        typer.Option(help="SGCls, the default, is given the boxes; PredCls also the labels; SGDet neither."),
+    ] = None,
     split: ScoredSplit = "test",
+    corruption: Annotated[str | None, typer.Option(metavar="NAME", help=options.CORRUPTION_HELP)] = None,
+    severity: Annotated[int | None, typer.Option(min=1, max=5, help="Of the corruption; 5 if not given.")] = None,
+    reweight: Reweight = 0,
+    debias: DebiasOption = "none",
+    detector: DetectorOption = None,
     protocol: ProtocolOption = "standard",
     batch_size: BatchSize = 8,
+    seed: options.Seed = 0,
     images: options.Images = None,
     device: DeviceOption = "auto",
     devices: Devices = 1,
     as_json: options.Json = False,
 ) -> None:
     """Measure a run's recall on one split of a dataset."""
-    from graphs import load_dataset
+    from graphs import InputError, load_dataset
     from graphs.splits import with_validation
+    from perturb.corruptions import Corruption
     from sgg import load
     from sgg.devices import launch
     from sgg.evaluation.report import print_scores
 
+    if severity and corruption is None:
+        raise InputError("--severity needs --corruption")
+    damage = None if corruption is None else Corruption(corruption, severity or 5, seed)
     dataset = load_dataset(data, images=images)
     dataset = with_validation(dataset) if split == "val" else dataset
     fabric = launch(device=device, devices=devices)
-    scores = load(run, device=fabric.device).evaluate(
-        dataset, task=task, split=split, protocol=protocol, batch_size=batch_size, fabric=fabric
+    scores = load(run, device=fabric.device, detector=detector, reweight=reweight, debias=debias).evaluate(
+        dataset, task=task, split=split, protocol=protocol, corruption=damage, batch_size=batch_size, fabric=fabric
     )
     if fabric.is_global_zero:
         (print_json if as_json else print_scores)(scores)
@@ -105,26 +169,40 @@ def evaluate(
 @app.command()
 def predict(
     run: RunPath,
-    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Graph files or datasets with boxes.")],
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Images, folders of them, or datasets.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE.jsonl", help="The graph file to write.")] = None,
-    task: Annotated[Task | None, typer.Option(help="By default, labels are used where they are given.")] = None,
+    task: Annotated[Task | None, typer.Option(help="By default, the boxes and labels that are given are used.")] = None,
     split: Annotated[options.Split | None, typer.Option(help="Predict this split alone.")] = None,
     top: Annotated[int, typer.Option(min=1, help="The most relations to keep for an image.")] = 100,
     unconstrained: Annotated[bool, typer.Option("--unconstrained", help="Allow several predicates a pair.")] = False,
-    batch_size: BatchSize = 8,
     draw: Annotated[Path | None, typer.Option(metavar="DIR", help="Draw each graph into this folder.")] = None,
+    features: Annotated[
+        Path | None, typer.Option(metavar="FILE.npz", help="Write a vector for each object and relation.")
+    ] = None,
+    reweight: Reweight = 0,
+    debias: DebiasOption = "none",
+    detector: DetectorOption = None,
+    batch_size: BatchSize = 8,
     images: options.Images = None,
     device: DeviceOption = "auto",
 ) -> None:
-    """Predict ranked, named triplets for the boxes of a graph file or dataset."""
-    from sgg import load
-    from sgg.predict_files import PredictionJob
+    """Predict ranked, named triplets for photos. An image that cannot be read is named, and the others go on."""
+    from itertools import chain
 
-    job = PredictionJob(inputs, run=run, split=split, images=images, out=out, draw=draw)
-    loaded = load(run, device=device)
-    job.deliver(
-        loaded.predict_graphs(job.graphs, task=task, top=top, unconstrained=unconstrained, batch_size=batch_size)
-    )
+    from sgg import load
+    from sgg.predict_inputs import Inputs, readable, require_no_faults
+    from sgg.predict_outputs import Outputs
+
+    given = Inputs.read(inputs, split=split, images=images)
+    loaded = load(run, device=device, detector=detector, reweight=reweight, debias=debias)
+    outputs = Outputs(given, run=loaded.folder.path, out=out, draw=draw, features=features)
+    parts, faults = zip(*map(readable, given.parts), strict=True)
+    streams = [
+        loaded.beliefs(part, task=task, batch_size=batch_size, features=bool(features)) for part in parts if part
+    ]
+    if streams:
+        outputs.deliver(chain.from_iterable(streams), top=top, unconstrained=unconstrained)
+    require_no_faults(list(chain.from_iterable(faults)))
 
 
 @app.command()

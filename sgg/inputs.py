@@ -23,7 +23,7 @@ def network_input(graphs: GraphSet, *, given_labels: Tensor, pairs: Tensor, fram
         - `map_extent [B, 2]`: the share of the map that is not padding
         - `y [N]`: the labels that the task gives, `UNLABELLED` elsewhere
         - `edge_index [2, E]`: the pairs to classify, and the fields of `with_pairs`
-        - `batch`, `ptr`, and `most_nodes`, the size of the largest graph
+        - `batch`, `ptr`; `most_nodes` and `most_pairs`, the most of any graph
     """
     batch, extent = graphs.node_graph, framing.extent(graphs.image_size)
     boxes = to_unit(graphs.boxes, graphs.image_size[batch])
@@ -35,6 +35,7 @@ def network_input(graphs: GraphSet, *, given_labels: Tensor, pairs: Tensor, fram
         batch=batch,
         ptr=graphs.node_ptr,
         most_nodes=int(graphs.node_ptr.diff().max()),
+        most_pairs=int(torch.bincount(batch[pairs[0]], minlength=1).max()),
         num_nodes=len(boxes),
     )
     return with_pairs(graph, pairs)

@@ -1,6 +1,7 @@
 """The whole trainable network F: map → norm → RoI pooling → shared object head → model."""
 
 import copy
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -8,12 +9,16 @@ from torch import Tensor, nn
 from torch_geometric.data import Batch
 
 from graphs.errors import InputError
+from graphs.graph_set import GraphSet
+from sgg.features.backbone import Backbone
 from sgg.inputs import with_pairs
 from sgg.knowledge import Knowledge
+from sgg.layers.labels import by_name
 from sgg.layers.regions import RegionEncoder
 from sgg.models import MODELS, RelationModel
+from sgg.models.egtr import Egtr
 from sgg.settings import Settings
-from sgg.transforms import normalise
+from sgg.transforms import MapNorm
 
 _CHUNK_VALUES = 2**25  # bounds the widest tensor of a chunk of pairs, at 128 MB
 
@@ -22,47 +27,81 @@ class Output(NamedTuple):
     head: Tensor  # [N, classes] logits of the shared object head
     objects: Tensor  # [N, classes]
     predicates: Tensor  # [E, 1 + predicates]
+    objectness: Tensor | None = None  # [N] for detected boxes, the logit of being an object at all
+    features: tuple[Tensor, Tensor] | None = None  # [N, ...] and [E, ...], if asked for
+    losses: dict[str, Tensor] = {}  # noqa: RUF012 (the model's own)
 
 
 class Network(nn.Module):
-    """Takes the batch of `sgg.inputs.network_input`, with a real or a fake `feature_map`."""
+    """A two-stage network. It takes the batch of `sgg.inputs.network_input`, with a real or a fake `feature_map`."""
 
-    def __init__(self, settings: Settings, knowledge: Knowledge, *, channels: int) -> None:
+    def __init__(self, settings: Settings, knowledge: Knowledge, *, channels: int, model: type[RelationModel]) -> None:
         super().__init__()
-        self.norm, self.is_padded = settings.norm, settings.pad_images
+        self.is_padded = settings.pad_images
         self.regions = RegionEncoder(settings, channels)
-        self.object_head = nn.Linear(settings.node_width, len(knowledge.vocabulary.objects))
-        self.model = model_class(settings.model)(settings, knowledge)
+        self.object_head = by_name(nn.Linear(settings.node_width, len(knowledge.vocabulary.objects)), "objects")
+        self.model = model(settings, knowledge)
+        self.norm = MapNorm(settings.norm, channels)
+        # A correction to the detector's own score, which only training on detected boxes moves from zero.
+        self.objectness = nn.Linear(settings.node_width + 1, 1)
+        for weight in self.objectness.parameters():
+            nn.init.zeros_(weight)
         widest = max(channels * settings.edge_patch**2 * (1 + settings.spatial_masks), settings.edge_width, 1024)
         self.pairs_per_chunk = max(2, _CHUNK_VALUES // widest)
 
-    def forward(self, graph: Batch) -> Output:
+    def fit(self, graphs: GraphSet) -> None:
+        self.model.fit(graphs)
+
+    def slow_parameters(self) -> Iterable[nn.Parameter]:
+        """Those whose rate `region_rate_factor` scales."""
+        return [*self.regions.node_head.parameters(), *self.regions.edge_head.parameters()]
+
+    def forward(self, graph: Batch, *, features: bool = False) -> Output:
         """In evaluation mode pairs go in chunks, which bounds memory and changes no result."""
-        graph = copy.copy(graph)
-        extent = graph.map_extent if self.is_padded else None
-        maps = normalise(graph.feature_map, graph.unit_boxes, graph.ptr, norm=self.norm, extent=extent)
+        graph, maps = copy.copy(graph), self._normalised(graph)
         graph.x, graph.appearance = self.regions.nodes(maps, graph)
         head_logits = self.object_head(graph.x)
         graph.head_logits = head_logits.detach()
+        objectness = self._objectness(graph.x, graph.detector_score) if "detector_score" in graph else None
+        if objectness is not None and not self.training:
+            graph.objectness = objectness.sigmoid()
 
         chunks = [graph]
         if not self.training and graph.num_edges > self.pairs_per_chunk:
             chunks = [with_pairs(graph, pairs) for pairs in graph.edge_index.split(self.pairs_per_chunk, dim=1)]
-        edges = (self.model.read_edges(self.regions.edges(maps, chunk)) for chunk in chunks)
+        edges: Iterable[Tensor] = (self.model.read_edges(self.regions.edges(maps, chunk)) for chunk in chunks)
         if self.model.pairs_interact:
-            logits = [self.model(_with_edges(graph, torch.cat(list(edges))))]
-        else:
-            logits = [self.model(_with_edges(chunk, part)) for chunk, part in zip(chunks, edges, strict=True)]
-        return Output(head_logits, logits[0].objects, torch.cat([part.predicates for part in logits]))
+            chunks, edges = [graph], [torch.cat(list(edges))]
+        predicates, pair_features = [], []
+        for chunk, edge_attr in zip(chunks, edges, strict=True):
+            logits = self.model(copy.copy(chunk).update({"edge_attr": edge_attr}))
+            predicates.append(logits.predicates)
+            if features:
+                pair_features.append(edge_attr if logits.pair_features is None else logits.pair_features)
+        kept = (graph.x, torch.cat(pair_features)) if features else None
+        return Output(head_logits, logits.objects, torch.cat(predicates), objectness, kept, logits.losses)
+
+    def class_scores(self, graph: Batch) -> Tensor:
+        """[N, classes] for detected boxes, how likely each is an object of each class, by the shared head alone."""
+        x, _ = self.regions.nodes(self._normalised(graph), graph)
+        return self.object_head(x).softmax(dim=1) * self._objectness(x, graph.detector_score).sigmoid()[:, None]
+
+    def _normalised(self, graph: Batch) -> Tensor:
+        return self.norm(graph.feature_map, graph.unit_boxes, graph.ptr, graph.map_extent if self.is_padded else None)
+
+    def _objectness(self, x: Tensor, detector_score: Tensor) -> Tensor:
+        prior = detector_score.nan_to_num(1).logit(eps=1e-4)
+        return prior + self.objectness(torch.cat([x, prior[:, None]], dim=1))[:, 0]
 
 
-def model_class(name: str) -> type[RelationModel]:
+def build_network(settings: Settings, knowledge: Knowledge, backbone: Backbone, *, channels: int) -> Network | Egtr:
+    model = model_class(settings.model)
+    if issubclass(model, Egtr):
+        return model(settings, knowledge, backbone)
+    return Network(settings, knowledge, channels=channels, model=model)
+
+
+def model_class(name: str) -> type[RelationModel] | type[Egtr]:
     if name not in MODELS:
         raise InputError(f"there is no model {name!r}; the models are: {', '.join(MODELS)}")
     return MODELS[name]
-
-
-def _with_edges(graph: Batch, edge_attr: Tensor) -> Batch:
-    graph = copy.copy(graph)
-    graph.edge_attr = edge_attr
-    return graph

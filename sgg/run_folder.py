@@ -16,10 +16,13 @@ from graphs.files import PARTIAL, atomic, atomic_folder, require_empty_folder, w
 from graphs.triplets import TripletCounts
 from graphs.vocabulary import Vocabulary
 from sgg.features.backbone import Backbone, Framing
+from sgg.features.detector import Detector
 from sgg.knowledge import Knowledge
 from sgg.settings import Settings
 
 FORMAT_VERSION = 1
+_VECTORS = ("vectors", "predicate_vectors", "vector_centre")
+STARTER = Path(__file__).parent / "starter"
 
 
 class Description(BaseModel, frozen=True):
@@ -27,11 +30,21 @@ class Description(BaseModel, frozen=True):
 
     format_version: int = FORMAT_VERSION
     settings: Settings
+    earlier_settings: Settings | None  # those from before fine-tuning on detected boxes
+    saw_test_labels: bool  # through Oracle-ZS, here or in the run that this one started from
     backbone_revision: str
     backbone_is_copied: bool  # a local backbone travels with the run, in its folder `backbone`
+    detector_revision: str | None  # None where training used no detector, and named no folder
+    detector_is_copied: bool
     map_shape: tuple[int, int, int]  # channels, height, width
     data_digest: str  # of the training and validation graphs, for `--resume`
     vocabulary: Vocabulary
+
+    @property
+    def handed_down(self) -> Settings:
+        """The settings with which another run starts from this one."""
+        settings = self.earlier_settings or self.settings
+        return settings.updated({"detector": self.settings.detector, "detector_side": self.settings.detector_side})
 
 
 class RunFolder:
@@ -42,10 +55,15 @@ class RunFolder:
         self.weights = self.path / "weights.safetensors"
         self.gan = self.path / "gan.safetensors"
         self.checkpoint = self.path / "checkpoint.safetensors"
+        self.start = self.path / "start.safetensors"
         self._description = self.path / "run.json"
         self._knowledge = self.path / "knowledge.safetensors"
         self._metrics = self.path / "metrics.jsonl"
-        self._backbone = self.path / "backbone"
+
+    @classmethod
+    def find(cls, name: Path | str) -> "RunFolder":
+        """The run in that folder; or for "starter", unless a run has that name here, the one in this package."""
+        return cls(STARTER if str(name) == "starter" and not cls(name).exists() else name)
 
     def exists(self) -> bool:
         return self._description.is_file()
@@ -55,19 +73,33 @@ class RunFolder:
             raise InputError(f"{self.path} already holds a run; choose another --out, or go on with --resume")
         require_empty_folder(self.path)
 
-    def create(self, description: Description, knowledge: Knowledge, backbone: Backbone) -> None:
+    def create(
+        self,
+        description: Description,
+        knowledge: Knowledge,
+        backbone: Backbone,
+        detector: Detector,
+        start: Mapping[str, Tensor] | None,
+    ) -> None:
         """Write what training never changes. run.json, which makes the folder a run, comes last."""
         with atomic_folder(self.path) as scratch:
             draft = RunFolder(scratch)
             write_text(draft._description, description.model_dump_json(indent=1) + "\n")
-            tensors = {"vectors": knowledge.vectors}
+            tensors = {name: getattr(knowledge, name) for name in _VECTORS}
             for name, counts in (("train", knowledge.train_counts), ("seen", knowledge.seen_counts)):
                 tensors |= {f"{name}_triplets": counts.triplets, f"{name}_counts": counts.counts}
             write_tensors(draft._knowledge, tensors)
-            if backbone.is_local:
-                draft._backbone.mkdir()
-                for file in backbone.local_files():
-                    shutil.copyfile(file, draft._backbone / file.name)
+            for name, frozen in (("backbone", backbone), ("detector", detector)):
+                for file in frozen.local_files() if frozen.is_local else ():
+                    (scratch / name).mkdir(exist_ok=True)
+                    shutil.copyfile(file, scratch / name / file.name)
+            if start:
+                write_tensors(draft.start, start)
+
+    def finish(self) -> None:
+        """Delete what only `--resume` needed."""
+        self.checkpoint.unlink(missing_ok=True)
+        self.start.unlink(missing_ok=True)
 
     def remove_leftovers(self) -> None:
         """Delete the scratch files of a process that was killed while it wrote."""
@@ -99,16 +131,25 @@ class RunFolder:
                 TripletCounts(vocabulary, tensors[f"{name}_triplets"], tensors[f"{name}_counts"])
                 for name in ("train", "seen")
             )
-            return Knowledge(vocabulary, tensors["vectors"], train, seen)
+            return Knowledge(
+                vocabulary, **{name: tensors[name] for name in _VECTORS}, train_counts=train, seen_counts=seen
+            )
         except KeyError as error:
             raise InputError(f"{self._knowledge} lacks the tensor {error}") from None
 
     def backbone(self, description: Description) -> Backbone:
         settings = description.settings
-        if description.backbone_is_copied and not self._backbone.is_dir():
-            raise InputError(f"the run is incomplete: {self._backbone} is missing")
-        name = str(self._backbone) if description.backbone_is_copied else settings.backbone
+        name = self._copy("backbone") if description.backbone_is_copied else settings.backbone
         return Backbone(name, Framing(settings.image_side, settings.pad_images), revision=description.backbone_revision)
+
+    def detector(self, description: Description) -> Detector:
+        name = self._copy("detector") if description.detector_is_copied else description.settings.detector
+        return Detector(name, side=description.settings.detector_side, revision=description.detector_revision)
+
+    def _copy(self, name: str) -> str:
+        if not (self.path / name).is_dir():
+            raise InputError(f"the run is incomplete: {self.path / name} is missing")
+        return str(self.path / name)
 
     def history(self) -> list[dict[str, Any]]:
         """One record for each finished epoch."""

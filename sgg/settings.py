@@ -5,15 +5,42 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from generator.settings import PAPER_GAN, GanSettings
 from graphs.errors import InputError, describe, nearest_names
 from graphs.options import DEFAULT_VECTORS
-from sgg.choices import Augment, Loss, Norm, Precision, Preset
+from sgg.choices import DEFAULT_DETECTOR, Augment, Loss, Norm, Precision, Preset, Resample, TrainedTask
 
 Share = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
+
+# What `model = "egtr"` changes, unless these are given too.
+EGTR_DEFAULTS: dict[str, Any] = {
+    "task": "sgdet",
+    "backbone": DEFAULT_DETECTOR,
+    "image_side": 400,
+    "pad_images": False,
+    "frequency_bias": True,
+    "epochs": 6,
+    "batch_size": 4,
+    "optimiser": "adamw",
+    "learning_rate": 1e-3,
+    "region_rate_factor": 0.02,
+    "weight_decay": 1e-4,
+    "gradient_clip": 0.1,
+    "flip": False,
+    "augment": "none",
+}
 
 
 class Settings(BaseModel):
@@ -35,9 +62,14 @@ class Settings(BaseModel):
     node_width: PositiveInt = 384
     edge_width: PositiveInt = 128
 
+    # Detection
+    detector: str = DEFAULT_DETECTOR
+    detector_side: int = Field(default=480, ge=32, le=2048)
+    detections: int = Field(default=64, ge=1, le=100)
+
     # Model
     model: str = "motifs"
-    hidden_width: PositiveInt = 64
+    hidden_width: int = Field(default=64, ge=2)
     object_layers: PositiveInt = 1
     edge_layers: PositiveInt = 1
     lee: bool = False
@@ -54,6 +86,7 @@ class Settings(BaseModel):
     dropout: BelowOne = 0.25
 
     # Training
+    task: TrainedTask = "sgcls"
     seed: int = Field(default=0, ge=0, lt=2**32)
     epochs: PositiveInt = 12
     batch_size: PositiveInt = 8
@@ -69,6 +102,7 @@ class Settings(BaseModel):
     background_ratio: NonNegativeFloat = 5
     true_label_share: Share = 0.9
     flip: bool = True
+    resample: Resample = "none"
     precision: Precision = "fp32"
 
     # Augmentation
@@ -77,21 +111,32 @@ class Settings(BaseModel):
     label_swaps: float = Field(default=0.1, gt=0, le=1)
     top_k: PositiveInt | None = None
     alpha: NonNegativeFloat = 2
+    perturbed_boxes: Literal["kept", "predicted", "test"] = "kept"
     fake_weight: NonNegativeFloat = 1
     gan: GanSettings = GanSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_model_defaults(cls, given: Any) -> Any:
+        return EGTR_DEFAULTS | given if isinstance(given, dict) and given.get("model") == "egtr" else given
 
     @property
     def uses_gan(self) -> bool:
         return self.augment not in ("none", "labels")
 
     def updated(self, changes: Mapping[str, Any], *, source: str = "settings") -> "Settings":
-        """A checked copy. `changes["gan"]` may name only some of the GAN's settings."""
+        """A checked copy. `changes["gan"]` may name only some of the GAN's settings.
+
+        A change to EGTR, or to the task `sgdet`, brings its own defaults for the settings that `changes` leaves out.
+        """
         for name in changes:
             if name not in Settings.model_fields:
                 raise InputError(
                     f"{source}: no setting {name!r}; nearest: {nearest_names(name, Settings.model_fields)}"
                 )
-        values = self.model_dump() | dict(changes)
+        values = self.model_dump() | self._implied(changes) | dict(changes)
+        if values["model"] == "egtr" and changes.get("detector", self.detector) != self.detector:
+            values |= {"backbone": changes["detector"], "detector": self.detector}  # EGTR's backbone is its detector
         if isinstance(values["gan"], Mapping):
             values["gan"] = self.gan.model_dump() | dict(values["gan"])
         try:
@@ -99,12 +144,20 @@ class Settings(BaseModel):
         except ValidationError as error:
             raise InputError(f"{source}: {describe(error)}") from None
 
-    def updated_from(self, path: Path) -> "Settings":
-        """A copy with the changes that a TOML file lists."""
-        try:
-            return self.updated(tomllib.loads(path.read_text(encoding="utf-8-sig")), source=str(path))
-        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-            raise InputError(f"{path}: not valid TOML: {error}") from None
+    def _implied(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        if changes.get("model") == "egtr" != self.model:
+            return EGTR_DEFAULTS
+        if changes.get("task") == "sgdet" != self.task:  # Knyazev et al., appendix B.6
+            brief = {"epochs": 2, "learning_rate": self.learning_rate / 10, "true_label_share": 0.5}
+            return brief | {"augment": "none", "perturbed_boxes": "kept"}
+        return {}
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from None
 
 
 PRESETS: dict[Preset, Settings] = {
@@ -121,6 +174,7 @@ PRESETS: dict[Preset, Settings] = {
         region_layers=2,
         node_width=4096,
         edge_width=4096,
+        detector_side=800,
         model="imp",
         hidden_width=512,
         object_layers=2,

@@ -2,8 +2,12 @@
 
 from typing import TYPE_CHECKING
 
+import torch
+
 from graphs.console import progress
 from graphs.graph_set import GraphSet
+from perturb.corruptions import Corruption
+from sgg.beliefs import Beliefs
 from sgg.choices import Protocol, Task
 from sgg.evaluation.recall import Recall
 from sgg.prediction import DEFAULT_BATCH_SIZE, Predictor
@@ -24,15 +28,25 @@ def evaluate(
     task: Task,
     protocol: Protocol = "standard",
     batch_size: int = DEFAULT_BATCH_SIZE,
+    corruption: Corruption | None = None,
     fabric: "Fabric | None" = None,
 ) -> Recall:
     """Match the predictions for `truth` batch by batch, so that none is kept."""
     recall, mine = Recall(truth, protocol=protocol), share_of(truth, fabric)
-    stream = predictor.stream(mine, task=task, batch_size=batch_size)
+    stream = predictor.stream(mine, task=task, batch_size=batch_size, corruption=corruption)
     show = fabric is None or fabric.is_global_zero
     for beliefs in progress(stream, f"Evaluating {task}", total=-(-len(mine) // batch_size), show=show):
-        for constrained in (True, False):
-            recall.update(beliefs.ranked(unconstrained=not constrained), constraints=[constrained])
+        match(recall, beliefs, task)
     if fabric is not None and fabric.world_size > 1:
         recall.ranks = fabric.all_reduce(recall.ranks.to(fabric.device), reduce_op="min").cpu()
+        if task == "sgdet":
+            covered = torch.zeros_like(recall.truth.y) if recall.covered is None else recall.covered.long()
+            recall.covered = fabric.all_reduce(covered.to(fabric.device), reduce_op="max").cpu().bool()
     return recall
+
+
+def match(recall: Recall, beliefs: Beliefs, task: Task) -> None:
+    for constrained in (True, False):
+        recall.update(beliefs.ranked(unconstrained=not constrained), constraints=[constrained])
+    if task == "sgdet":
+        recall.cover(beliefs.graphs)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from graphs.boxes import MIN_IOU, iou
 from graphs.graph_set import GraphSet
-from graphs.segments import join, order_in_groups, rank_in_group
+from graphs.segments import best_in_groups, join, order_in_groups, rank_in_group
 from graphs.triplets import triplet_scores
 from sgg.choices import Protocol
 
@@ -50,6 +50,14 @@ def hit_ranks(truth: GraphSet, predicted: GraphSet, *, protocol: Protocol) -> Te
     return torch.full_like(truth.edge_type, MISSED).scatter_reduce(0, row[hits], rank, "amin")
 
 
+def overlapping(found: GraphSet, truth: GraphSet) -> tuple[Tensor, Tensor, Tensor]:
+    """The (found, true) objects of the same graphs whose boxes overlap enough, whatever their class, and their IoU."""
+    guess, true = join(found.node_graph, truth.node_graph)
+    overlap = iou(found.boxes[guess].double(), truth.boxes[true].double())
+    enough = overlap >= MIN_IOU
+    return guess[enough], true[enough], overlap[enough]
+
+
 def _matching_objects(truth: GraphSet, predicted: GraphSet, *, best_only: bool) -> tuple[Tensor, Tensor]:
     """The (predicted, true) objects of one image and class that overlap enough, sorted by the predicted one."""
     classes = len(predicted.vocabulary.objects)
@@ -59,8 +67,7 @@ def _matching_objects(truth: GraphSet, predicted: GraphSet, *, best_only: bool) 
     overlap = iou(predicted.boxes[guess].double(), truth.boxes[true].double())
     rows = (overlap >= MIN_IOU).nonzero()[:, 0]
     if best_only:
-        rows = rows[order_in_groups(guess[rows], overlap[rows])]
-        rows = rows[rank_in_group(guess[rows]) == 0]
+        rows = rows[best_in_groups(guess[rows], overlap[rows])]
     return guess[rows], true[rows]
 
 

@@ -13,7 +13,7 @@ from graphs.graph_set import GraphSet
 from graphs.segments import expand_ranges
 from graphs.triplets import SHOTS, TripletCounts, shot_masks
 from sgg.choices import Protocol, require_choice
-from sgg.evaluation.matching import KS, MISSED, hit_ranks, ranked, without_repeats
+from sgg.evaluation.matching import KS, MISSED, hit_ranks, overlapping, ranked, without_repeats
 
 Scores = dict[str, Any]
 _CHUNK = 1024  # images matched at once
@@ -24,6 +24,7 @@ class Recall:
 
     Attributes:
         ranks: [2, E] with and without the graph constraint. What was never predicted is missed.
+        covered: [N] in SGDet, the true objects that a predicted box covers, whatever its label.
     """
 
     def __init__(self, truth: GraphSet, *, protocol: Protocol = "standard") -> None:
@@ -32,6 +33,7 @@ class Recall:
         self.truth = without_repeats(truth) if protocol == "strict" else truth
         self.protocol = protocol
         self.ranks = torch.full((2, len(self.truth.edge_type)), MISSED)
+        self.covered: Tensor | None = None
         self._row_of_id = {image_id: row for row, image_id in enumerate(truth.image_id)}
 
     def update(self, predicted: GraphSet, *, constraints: Iterable[bool] = (True, False)) -> None:
@@ -44,10 +46,31 @@ class Recall:
                 best = ranked(chunk, constrained=constrained, protocol=self.protocol)
                 self.ranks[0 if constrained else 1, rows] = hit_ranks(truth, best, protocol=self.protocol)
 
+    def cover(self, predicted: GraphSet) -> None:
+        """Note which true objects the predicted boxes cover."""
+        images = torch.tensor([self._row_of_id[image_id] for image_id in predicted.image_id])
+        truth = self.truth.select(images)
+        _, rows = expand_ranges(self.truth.node_ptr[images], truth.node_ptr.diff())
+        self.covered = torch.zeros_like(self.truth.y, dtype=torch.bool) if self.covered is None else self.covered
+        self.covered[rows[overlapping(predicted, truth)[1]]] = True
+
+    def coverage(self) -> Scores:
+        """The key `coverage`, if boxes were detected: the share of true `boxes`, and of related `pairs`, covered."""
+        if self.covered is None:
+            return {}
+        parts = {"boxes": self.covered, "pairs": self.covered[self.truth.edge_index.unique(dim=1)].all(dim=0)}
+        return {
+            "coverage": {name: 100 * part.double().mean().item() if len(part) else None for name, part in parts.items()}
+        }
+
+    def overall(self) -> Scores:
+        """The subset `all`."""
+        return self._subset(torch.ones_like(self.truth.edge_type, dtype=torch.bool))
+
     def compute(self, counts: TripletCounts | None) -> Scores:
         """The subsets `all`, `zero_shot`, `10_shot` and `100_shot`, and `by_predicate`. Rates are in percent."""
         everything = torch.ones_like(self.truth.edge_type, dtype=torch.bool)
-        scores: Scores = {"protocol": self.protocol, "all": self._subset(everything), **dict.fromkeys(SHOTS)}
+        scores: Scores = {"protocol": self.protocol, "all": self.overall(), **dict.fromkeys(SHOTS), **self.coverage()}
         if counts is not None:
             scores |= {name: self._subset(mask) for name, mask in shot_masks(counts.of_relations(self.truth)).items()}
         predicates, images, recall = self._by_predicate(everything)

@@ -15,3 +15,5 @@ def print_scores(scores: Scores) -> None:
             [[name, *map(subset.get, ("images", "relations", *keys))] for name, subset in subsets.items()],
             title=title,
         )
+    if coverage := scores.get("coverage"):
+        print_table(["boxes", "pairs"], [list(coverage.values())], title="Detections cover, %")

@@ -1,11 +1,9 @@
 """Frozen pretrained networks that turn an image into one feature map."""
 
-import hashlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,9 +13,9 @@ from torchvision.transforms.functional import pil_to_tensor
 
 from graphs.errors import InputError
 from graphs.hub import loading
+from sgg.features.pretrained import Pretrained
 
 _COARSEST_STRIDE = 16
-_LOCAL_FILES = ("*.json", "*.safetensors")
 
 
 @dataclass(frozen=True)
@@ -40,41 +38,21 @@ class Framing:
         return pil_to_tensor(square)
 
 
-class Backbone:
-    """A model of timm or transformers, from the Hugging Face Hub or a local folder.
-
-    The map is its last stage with a stride of at most 16. The network loads on first use, so work on cached maps
-    never waits for it.
-
-    Args:
-        name: Such as `facebook/dinov2-small` or `timm/resnet50.a1_in1k`, or a folder that either library saved.
-        revision: A commit on the Hub, or the digest that a folder's files must have. By default, the present one.
-    """
+class Backbone(Pretrained):
+    """A model of timm or transformers. The map is its last stage with a stride of at most 16; of a DETR, its last."""
 
     def __init__(self, name: str, framing: Framing, *, revision: str | None = None) -> None:
-        self.name, self.framing = name, framing
-        self.is_local = Path(name).is_dir()
-        if self.is_local:
-            self.revision = _digest(self.local_files())
-            if revision not in (None, self.revision):
-                raise InputError(f"{name}: these are not the backbone's files that the run was trained with")
-        else:
-            self.revision = revision or self._config_path(None).parent.name
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A loader worker gets no network: it never runs one."""
-        return {name: value for name, value in vars(self).items() if name != "_loaded"}
+        super().__init__(name, revision=revision)
+        self.framing = framing
 
     @property
     def key(self) -> str:
-        """All about the backbone that changes a map. A folder's name does not."""
-        return f"{'' if self.is_local else self.name}@{self.revision} {self.framing}"
+        return f"{super().key} {self.framing}"
 
-    def local_files(self) -> list[Path]:
-        files = sorted(file for pattern in _LOCAL_FILES for file in Path(self.name).glob(pattern))
-        if not any(file.name == "config.json" for file in files) or all(file.suffix == ".json" for file in files):
-            raise InputError(f"{self.name}: a backbone's folder needs config.json and weights in .safetensors")
-        return files
+    @property
+    def is_detr(self) -> bool:
+        with loading(self.name):
+            return json.loads(self.config_path.read_bytes()).get("model_type") == "detr"
 
     @torch.no_grad()
     def __call__(self, pixels: Tensor) -> Tensor:
@@ -89,11 +67,11 @@ class Backbone:
 
     @cached_property
     def _loaded(self) -> tuple[nn.Module, Callable[[Tensor], Sequence[Tensor]]]:
-        config_path = Path(self.name, "config.json") if self.is_local else self._config_path(self.revision)
         # Building a network draws random numbers, which must not depend on whether the cache is warm.
         with loading(self.name), torch.random.fork_rng(devices=[]):
-            config = json.loads(config_path.read_bytes())
-            network, stages, mean, deviation = (self._timm if "architecture" in config else self._transformers)(config)
+            config = json.loads(self.config_path.read_bytes())
+            build = self._timm if "architecture" in config else self._detr if self.is_detr else self._transformers
+            network, stages, mean, deviation = build(config)
         network.register_buffer("pixel_statistics", torch.tensor([mean, deviation])[:, :, None, None])
         return network.eval(), stages
 
@@ -116,32 +94,24 @@ class Backbone:
     def _transformers(self, config: dict[str, Any]) -> tuple[Any, ...]:
         from transformers import MODEL_FOR_BACKBONE_MAPPING, AutoConfig, AutoImageProcessor
 
-        revision = {} if self.is_local else {"revision": self.revision}
-        layout = AutoConfig.from_pretrained(self.name, **revision)
+        layout = self.load(AutoConfig)
         if type(layout) not in MODEL_FOR_BACKBONE_MAPPING:
             raise InputError(
                 f"{self.name}: transformers gives no feature maps for {config['model_type']!r}; use timm's"
             )
         layout.out_features = layout.stage_names[1:]
-        network, report = MODEL_FOR_BACKBONE_MAPPING[type(layout)].from_pretrained(
-            self.name, config=layout, dtype=torch.float32, output_loading_info=True, **revision
-        )
         # A classifier's checkpoint has no norms for the stages; they start as plain normalisation.
-        if missing := sorted(key for key in report["missing_keys"] if "hidden_states_norms" not in key):
-            raise InputError(f"{self.name}: its weights lack {missing[0]}")
-        processor = AutoImageProcessor.from_pretrained(self.name, **revision)
+        kind = MODEL_FOR_BACKBONE_MAPPING[type(layout)]
+        network = self.load_network(kind, may_lack="hidden_states_norms", config=layout)
+        processor = self.load(AutoImageProcessor)
         return network, lambda pixels: network(pixels).feature_maps, processor.image_mean, processor.image_std
 
-    def _config_path(self, revision: str | None) -> Path:
-        from huggingface_hub import hf_hub_download
+    def _detr(self, config: dict[str, Any]) -> tuple[Any, ...]:
+        from transformers import AutoImageProcessor, DetrForObjectDetection
 
-        with loading(self.name):
-            return Path(hf_hub_download(self.name, "config.json", revision=revision))
+        network, processor = self.load_network(DetrForObjectDetection).model.backbone, self.load(AutoImageProcessor)
 
+        def maps(pixels: Tensor) -> list[Tensor]:
+            return [network(pixels, torch.ones_like(pixels[:, 0]))[-1][0]]
 
-def _digest(files: Sequence[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in files:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
+        return network, maps, processor.image_mean, processor.image_std

@@ -1,9 +1,7 @@
 """Feature maps of image files: from the cache where they are there, from the backbone where not."""
 
-import hashlib
 from collections import deque
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -11,11 +9,11 @@ from PIL import Image
 from torch import Tensor
 
 from graphs.console import progress
-from graphs.errors import InputError
 from graphs.images import read_image
 from sgg.devices import loaded_ahead
 from sgg.features.backbone import Backbone
 from sgg.features.cache import MapCache
+from sgg.features.photos import Photo
 
 
 class Fetched(NamedTuple):
@@ -31,15 +29,15 @@ class MapSource:
     def __init__(self, backbone: Backbone, cache: MapCache, device: torch.device) -> None:
         self.backbone, self.cache, self.device = backbone, cache, device
 
-    def __call__(self, paths: Sequence[str]) -> Tensor:
-        return self.complete(self.fetch(paths))
+    def __call__(self, photos: Sequence[Photo]) -> Tensor:
+        return self.complete(self.fetch(photos))
 
-    def fetch(self, paths: Sequence[str]) -> list[Fetched]:
+    def fetch(self, photos: Sequence[Photo]) -> list[Fetched]:
         fetched = []
-        for path in paths:
-            key = self._key(path)
+        for photo in photos:
+            key = self._key(photo)
             cached = self.cache.get(key)
-            fetched.append(Fetched(key, self.backbone.framing.pixels(read_image(path)) if cached is None else cached))
+            fetched.append(Fetched(key, self.backbone.framing.pixels(photo.read()) if cached is None else cached))
         return fetched
 
     def of_picture(self, picture: Image.Image) -> Tensor:
@@ -67,9 +65,9 @@ class MapSource:
                 maps[row] = torch.cat([maps[row][:, :columns].flip(1), maps[row][:, columns:]], dim=1)
         return _as_batch(torch.stack(maps))
 
-    def warm(self, paths: Sequence[str], *, batch_size: int = 16, show: bool = True) -> None:
+    def warm(self, photos: Sequence[Photo], *, batch_size: int = 16, show: bool = True) -> None:
         """Cache the maps that fit. Every other image is decoded too, so that a damaged one stops the work early."""
-        missing = [path for path in paths if not self.cache.holds(self._key(path))]
+        missing = [photo for photo in photos if not self.cache.holds(self._key(photo))]
         checks = loaded_ahead(_decode_only, missing, self.device)
         deque(progress(checks, "Checking images", total=len(missing), show=show), maxlen=0)
         batches = [missing[start : start + batch_size] for start in range(0, len(missing), batch_size)]
@@ -79,16 +77,12 @@ class MapSource:
                 break
             self.complete(next(fetched))
 
-    def _key(self, path: str) -> str:
-        try:
-            content = hashlib.sha256(Path(path).read_bytes()).hexdigest()
-        except OSError as error:
-            raise InputError(f"{path}: {error.strerror}") from None
-        return f"{content} {self.backbone.key} {self.device.type} float32"
+    def _key(self, photo: Photo) -> str:
+        return f"{photo.key()} {self.backbone.key} {self.device.type} float32"
 
 
-def _decode_only(path: str) -> tuple[int, int]:
-    return read_image(path).size
+def _decode_only(photo: Photo) -> tuple[int, int]:
+    return read_image(photo.path).size
 
 
 def _as_batch(maps: Tensor) -> Tensor:

@@ -7,9 +7,10 @@ from graphs.boxes import overlap
 from graphs.graph_set import GraphSet
 from graphs.triplets import TripletCounts
 from sgg.inputs import all_pairs
+from sgg.layers.labels import FromTrainingData
 
 
-class FrequencyTable(nn.Module):
+class FrequencyTable(FromTrainingData):
     """`log(N[s, o, p] / Σ_q N[s, o, q] + 0.001)`, where p = 0 counts 1 + the overlapping pairs of those classes.
 
     Only class pairs with a training relation have a row of their own. All others share the last row, which says
@@ -45,6 +46,11 @@ class FrequencyTable(nn.Module):
     def forward(self, labels: Tensor, edge_index: Tensor) -> Tensor:
         """[E, 1 + predicates]"""
         return self.logits.index_select(0, self._rows(labels, edge_index))
+
+    def by_class_pair(self, values: Tensor) -> Tensor:
+        """One value for each row of `logits`, as a full [classes, classes] table."""
+        full = values[-1].repeat(self.classes**2).index_copy(0, self.keys[:-1], values[:-1])
+        return full.view(self.classes, self.classes)
 
     def _rows(self, labels: Tensor, edge_index: Tensor) -> Tensor:
         keys = labels[edge_index[0]] * self.classes + labels[edge_index[1]]

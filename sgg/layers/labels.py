@@ -1,18 +1,33 @@
-"""Embeddings of object labels."""
+"""Layers with a row for each name."""
+
+from typing import Literal, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from sgg.knowledge import Knowledge
 
+Layer = TypeVar("Layer", bound=nn.Module)
+
+
+class FromTrainingData(nn.Module):
+    """A layer whose tensors mean nothing for other training triplets, so `train --from` then builds it anew."""
+
+
+def by_name(layer: Layer, names: Literal["objects", "predicates"], *, first: int = 0) -> Layer:
+    """Mark a layer whose rows, from `first` on, follow the vocabulary, so that `train --from` carries them by name."""
+    vars(layer)["named_rows"] = names, first
+    return layer
+
 
 def label_embedding(knowledge: Knowledge) -> nn.Embedding:
-    """A trainable table that starts from the word vectors; a name without one starts at random.
+    """A trainable table that starts from the classes' word vectors."""
+    start = spread_out(knowledge.vectors, knowledge.vector_centre)
+    return by_name(nn.Embedding.from_pretrained(start, freeze=False), "objects")
 
-    The vectors are centred, since a text encoder's all point much the same way, and scaled to entries near ±0.5.
-    """
-    known = knowledge.vectors.any(dim=1, keepdim=True)
-    centred = knowledge.vectors - knowledge.vectors.sum(dim=0) / (known.sum() + 1)
-    start = normalize(torch.where(known, centred, torch.randn_like(centred)))
-    return nn.Embedding.from_pretrained(start * start.size(1) ** 0.5 / 2, freeze=False)
+
+def spread_out(vectors: Tensor, centre: Tensor) -> Tensor:
+    """Centred, since a text encoder's all point much the same way, with entries near ±0.5. Zeros become random."""
+    known = vectors.any(dim=1, keepdim=True)
+    return normalize(torch.where(known, vectors - centre, torch.randn_like(vectors))) * vectors.size(1) ** 0.5 / 2

@@ -51,7 +51,7 @@ class RegionEncoder(nn.Module):
         if self.masks is None:
             return self.edge_head(unions).index_select(0, graph.union_of_pair)
         # A batch that holds the same boxes and pairs several times, real and fake, needs their masks once.
-        copies = getattr(graph, "copies", 1)
+        copies = getattr(graph, "box_copies", 1)
         subject, target = graph.edge_index[:, : graph.num_edges // copies]
         masks = _flat(self.masks(graph.unit_boxes[subject], graph.unit_boxes[target]))
         if copies == 1:

@@ -1,10 +1,24 @@
 """Scene graph models. A model is one file and one entry in `MODELS`."""
 
 from sgg.models.base import Logits, RelationModel
+from sgg.models.dpl import Dpl
+from sgg.models.egtr import Egtr
 from sgg.models.freq import Freq
+from sgg.models.hiker import Hiker
 from sgg.models.imp import IterativeMessagePassing
 from sgg.models.motifs import Motifs
+from sgg.models.vctree import VcTree
+from sgg.models.vtranse import VTransE
 
-MODELS: dict[str, type[RelationModel]] = {"motifs": Motifs, "imp": IterativeMessagePassing, "freq": Freq}
+MODELS: dict[str, type[RelationModel] | type[Egtr]] = {
+    "motifs": Motifs,
+    "imp": IterativeMessagePassing,
+    "freq": Freq,
+    "vctree": VcTree,
+    "vtranse": VTransE,
+    "dpl": Dpl,
+    "hiker": Hiker,
+    "egtr": Egtr,
+}
 
 __all__ = ["MODELS", "Logits", "RelationModel"]

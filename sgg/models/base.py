@@ -2,18 +2,21 @@
 
 from typing import ClassVar, NamedTuple
 
-import torch
 from torch import Tensor, nn
 from torch_geometric.data import Batch
 
-from graphs.vocabulary import UNLABELLED
+from graphs.graph_set import GraphSet
 from sgg.knowledge import Knowledge
+from sgg.layers.frequency import FrequencyTable
+from sgg.layers.labels import by_name
 from sgg.settings import Settings
 
 
 class Logits(NamedTuple):
     objects: Tensor  # [N, classes]
     predicates: Tensor  # [E, 1 + predicates]; column 0 is "no relation"
+    pair_features: Tensor | None = None  # [E, any width] for `predict --features`; by default, `edge_attr`
+    losses: dict[str, Tensor] = {}  # noqa: RUF012 (in training, the model's own terms, already weighted)
 
 
 class RelationModel(nn.Module):
@@ -23,7 +26,8 @@ class RelationModel(nn.Module):
         - `x [N, node_width]`, and `edge_attr [E, ...]` as `read_edges` left it
         - `appearance [N, C]`: each object's mean patch, at unit length
         - `head_logits [N, classes]`: the shared object head's, detached
-        - in training only, `teacher [N]`: the true labels, for a decoder to read after it has made its guess
+        - in training only: `teacher [N]`, the true labels (`UNLABELLED` for a detection of nothing), `node_weight [N]`
+          and `targets [E]`, for a model's own losses, and for a decoder to read after it has made its guess
 
     Attributes:
         pairs_interact: Whether a pair's logits depend on which other pairs are there. If not, prediction runs
@@ -39,6 +43,15 @@ class RelationModel(nn.Module):
         super().__init__()
         self.settings = settings
 
+    def fit(self, graphs: GraphSet) -> None:
+        """Before training, set what is counted in the training graphs."""
+        for layer in self.modules():
+            if isinstance(layer, FrequencyTable):
+                layer.fit(graphs)
+
+    def finish_epoch(self, epoch: int) -> None:
+        """Called after each epoch's last step. They count from 1."""
+
     def read_edges(self, features: Tensor) -> Tensor:
         """Narrow `[E, edge_width]` features pair by pair, before those of all pairs are held at once."""
         return features
@@ -52,19 +65,13 @@ class RelationModel(nn.Module):
 
     def object_classifier(self, width: int, classes: int) -> nn.Linear:
         """The layer that gives `object_logits` its input. A correction starts at zero."""
-        classifier = nn.Linear(width, classes)
+        classifier = by_name(nn.Linear(width, classes), "objects")
         if self.settings.refine_head:
             nn.init.zeros_(classifier.weight)
             nn.init.zeros_(classifier.bias)
         return classifier
 
 
-def chosen_labels(given: Tensor, logits: Tensor) -> Tensor:
-    """The label that the task gives, or else the best guess."""
-    return torch.where(given == UNLABELLED, logits.argmax(dim=-1), given)
-
-
-def label_probabilities(given: Tensor, logits: Tensor) -> Tensor:
-    """[N, classes] one-hot where the task gives the label, the softmax elsewhere."""
-    one_hot = given[:, None] == torch.arange(logits.size(1), device=logits.device)
-    return torch.where(given[:, None] == UNLABELLED, logits.float().softmax(dim=1), one_hot)
+def mean_of(values: Tensor) -> Tensor:
+    """0 for no values: a batch may hold no pair."""
+    return values.sum() / max(len(values), 1)

@@ -4,7 +4,8 @@ from torch_geometric.data import Batch
 
 from sgg.knowledge import Knowledge
 from sgg.layers.frequency import FrequencyTable
-from sgg.models.base import Logits, RelationModel, chosen_labels
+from sgg.layers.naming import final_labels
+from sgg.models.base import Logits, RelationModel
 from sgg.settings import Settings
 
 
@@ -16,4 +17,4 @@ class Freq(RelationModel):
         self.table = FrequencyTable(knowledge.train_counts).requires_grad_(False)
 
     def forward(self, graph: Batch) -> Logits:
-        return Logits(graph.head_logits, self.table(chosen_labels(graph.y, graph.head_logits), graph.edge_index))
+        return Logits(graph.head_logits, self.table(final_labels(graph, graph.head_logits), graph.edge_index))

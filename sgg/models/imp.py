@@ -6,8 +6,10 @@ from torch_geometric.data import Batch
 from torch_geometric.nn import MessagePassing
 
 from sgg.knowledge import Knowledge
+from sgg.layers.averages import Average
+from sgg.layers.naming import final_labels
 from sgg.layers.predicate_head import PredicateHead
-from sgg.models.base import Logits, RelationModel, chosen_labels
+from sgg.models.base import Logits, RelationModel
 from sgg.settings import Settings
 from sgg.transforms import LEE
 
@@ -53,7 +55,7 @@ class IterativeMessagePassing(RelationModel):
     def __init__(self, settings: Settings, knowledge: Knowledge) -> None:
         super().__init__(settings, knowledge)
         width = settings.hidden_width
-        self.node_input = nn.Linear(settings.node_width, width)
+        self.node_input = nn.Sequential(Average(settings.node_width), nn.Linear(settings.node_width, width))
         self.edge_input = nn.Linear(settings.edge_width, width)
         self.node_gru, self.edge_gru = nn.GRUCell(width, width), nn.GRUCell(width, width)
         self.messages = GatedMessages(width)
@@ -73,4 +75,4 @@ class IterativeMessagePassing(RelationModel):
             nodes = self.lee.nodes(nodes, graph.unit_boxes)
             edges = self.lee.edges(edges, graph.unit_boxes, graph.edge_index)
         objects = self.object_logits(graph.head_logits, self.objects(nodes))
-        return Logits(objects, self.predicates(edges, graph, chosen_labels(graph.y, objects)))
+        return Logits(objects, *self.predicates(edges, graph, final_labels(graph, objects)))

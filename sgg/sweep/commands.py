@@ -32,9 +32,9 @@ def sweep(
 ) -> None:
     """Compare Rand, Neigh and GraphN at each α by hit rate and plausibility, without training."""
     from graphs.datasets import dataset_files, load_dataset
+    from graphs.outputs import prepare_folder
     from graphs.word_vectors import embed_names
     from plausibility.language_model import LanguageModel
-    from plausibility.outputs import prepare_folder
     from plausibility.scores import score_subsets
     from plausibility.selection import real_subsets
     from sgg.sweep.measure import measure_hit_rates, measure_plausibility

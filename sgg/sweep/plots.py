@@ -9,15 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from graphs.files import atomic
+from graphs.plots import COLOURS, png_of
 from perturb.hit_rate import SUBSETS
 from perturb.methods import TITLES
 from plausibility.scores import Scores
 from sgg.sweep.measure import Trial
 
-# Okabe and Ito's colours, which stay apart for colour-blind readers.
-_COLOURS = {"graphn": "#0072b2", "neigh": "#009e73", "rand": "#d55e00"}
+_COLOURS = dict(zip(("graphn", "rand", "neigh"), COLOURS, strict=False))
 _DASHES = {"graphn": "-", "neigh": "--", "rand": "-."}
-_REAL_COLOUR = "#52606d"
 
 Estimate = tuple[float | None, float | None]  # a value, and the half width of its bar
 
@@ -41,7 +40,7 @@ def plot_plausibility(trials: Sequence[Trial], real: dict[str, Scores], path: Pa
     perturbed.set_title("test graphs, all objects perturbed", fontsize=11)
     perturbed.set_ylabel("plausibility (mean logit, 95% interval)")
     means, margins = np.array([_estimate(scores) for scores in real.values()], dtype=float).T
-    beside.errorbar(range(len(real)), means, margins, color=_REAL_COLOUR, fmt="s", capsize=3)
+    beside.errorbar(range(len(real)), means, margins, color=COLOURS[-1], fmt="s", capsize=3)
     beside.set_xticks(range(len(real)), [key.replace("_", "-") for key in real])
     beside.set_xlim(-0.5, len(real) - 0.5)
     beside.set_title("real test graphs", fontsize=11)
@@ -75,7 +74,6 @@ def _draw_methods(axes: Axes, trials: Sequence[Trial], estimates: Sequence[Estim
 
 def _save(figure: Figure, path: Path) -> None:
     for axes in figure.axes:
-        axes.spines[["top", "right"]].set_visible(False)
         axes.grid(axis="y", alpha=0.25)
     with atomic(path) as scratch:
-        figure.savefig(scratch, dpi=130)
+        scratch.write_bytes(png_of(figure))

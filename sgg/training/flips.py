@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from graphs.graph_set import GraphSet
-from graphs.vocabulary import UNLABELLED, positions
+from graphs.vocabulary import UNLABELLED, positions, renumber
 
 _SIDE = re.compile(r"(?<![^\W_])(left|right)(?![^\W_])", re.IGNORECASE)
 
@@ -27,9 +27,9 @@ class Mirror:
 
     def __call__(self, graphs: GraphSet, wanted: Tensor) -> tuple[GraphSet, Tensor]:
         """The graphs, and [G] which were mirrored: those wanted, unless one of their names has no counterpart."""
-        labels, predicates = self._objects[graphs.y], self._predicates[graphs.edge_type]
+        labels, predicates = renumber(graphs.y, self._objects), self._predicates[graphs.edge_type]
         flipped = wanted.clone()
-        flipped[graphs.node_graph[labels == UNLABELLED]] = False
+        flipped[graphs.node_graph[(labels == UNLABELLED) & (graphs.y != UNLABELLED)]] = False
         flipped[graphs.edge_graph[predicates == UNLABELLED]] = False
         left, top, right, bottom = graphs.boxes.unbind(dim=1)
         width, on_nodes = graphs.image_size[graphs.node_graph, 0], flipped[graphs.node_graph]

@@ -1,5 +1,7 @@
 """The GAN's place in training: it sees the frozen maps before any norm, and gives fake ones like them."""
 
+from pathlib import Path
+
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Batch
@@ -7,14 +9,18 @@ from torch_geometric.data import Batch
 from generator.bank import FeatureBank
 from generator.discriminators import Discriminators, Samples
 from generator.generator import Generator
+from generator.layout import paste
 from generator.settings import GanSettings
 from graphs.console import progress
 from graphs.graph_set import GraphSet
+from graphs.padding import Padding
 from graphs.segments import expand_ranges
 from sgg.features.maps import MapSource
+from sgg.features.photos import photos_of
 from sgg.inputs import network_input
 from sgg.knowledge import Knowledge
 from sgg.layers.regions import node_patches, union_patches
+from sgg.run_folder import load_weights, read_tensors
 
 
 class Gan(nn.Module):
@@ -34,10 +40,22 @@ class Gan(nn.Module):
         channels, side, _ = map_shape
         self.patch_size = size = settings.patch_size
         self.bank = FeatureBank(labels, knowledge.vectors, size=settings.bank_size, patch_shape=(channels, size, size))
-        self.generator = Generator(settings, knowledge.vocabulary, channels=channels, side=side)
-        self.discriminators = Discriminators(settings, knowledge.vocabulary, channels=channels, side=side)
+        self.side, self.generator, self.discriminators = side, None, None
+        if settings.learned:
+            self.generator = Generator(settings, knowledge.vocabulary, channels=channels, side=side)
+            self.discriminators = Discriminators(settings, knowledge.vocabulary, channels=channels, side=side)
         self.register_buffer("mean", torch.zeros(channels, 1, 1))
         self.register_buffer("scale", torch.ones(()))
+
+    @classmethod
+    def load(cls, path: Path, settings: GanSettings, knowledge: Knowledge, *, map_shape: tuple[int, int, int]) -> "Gan":
+        tensors = read_tensors(path)[0]
+        # Any labels do that give the bank its stored number of patches.
+        labels = torch.arange(len(tensors.get("bank.nodes", ()))) % len(knowledge.vectors)
+        with torch.random.fork_rng(devices=[]):
+            gan = cls(settings, knowledge, labels, map_shape=map_shape)
+        load_weights(gan, tensors, path)
+        return gan
 
     @torch.no_grad()
     def fill_bank(self, graphs: GraphSet, maps: MapSource, *, show: bool = True) -> None:
@@ -49,12 +67,20 @@ class Gan(nn.Module):
             part = graphs.select(rows)
             slots = slot_of_node[expand_ranges(graphs.node_ptr[rows], part.node_ptr.diff())[1]].to(maps.device)
             graph = network_input(part, given_labels=part.y, pairs=part.edge_index, framing=maps.backbone.framing)
-            patches = node_patches(maps(part.image_path), graph.to(maps.device), self.patch_size)[slots >= 0]
+            patches = node_patches(maps(photos_of(part)), graph.to(maps.device), self.patch_size)[slots >= 0]
             self.bank.store(slots[slots >= 0], patches)
             sums += torch.stack([patches, patches.square()]).double().mean(dim=(3, 4)).sum(dim=1)
         mean, mean_square = sums / len(chosen)
         self.mean.copy_(mean[:, None, None])
         self.scale.copy_((mean_square - mean.square()).mean().clamp(min=1e-6).sqrt())
+
+    def patches_for(self, scene: Batch) -> Tensor:
+        """[N, C, s, s] a standardised real patch of each object's class."""
+        return self.standardised(self.bank(scene.y))
+
+    def pasted(self, scene: Batch) -> Tensor:
+        """Standardised maps made with no generator: real patches, pasted into the boxes."""
+        return paste(self.patches_for(scene), scene.map_boxes, Padding(scene), side=self.side)
 
     def standardised(self, maps: Tensor) -> Tensor:
         return torch.addcmul(-self.mean / self.scale, maps, 1 / self.scale)
@@ -63,7 +89,7 @@ class Gan(nn.Module):
         """The inverse of `standardised`."""
         return torch.addcmul(self.mean, maps, self.scale)
 
-    def samples(self, maps: Tensor, graph: Batch, labels: Tensor, targets: Tensor) -> Samples:
+    def samples(self, maps: Tensor, graph: Batch, targets: Tensor) -> Samples:
         """What the discriminators judge of standardised maps."""
         nodes, unions = node_patches(maps, graph, self.patch_size), union_patches(maps, graph, self.patch_size)
-        return Samples(maps, nodes, labels, unions, graph.union_of_pair, targets)
+        return Samples(maps, nodes, graph.y, unions, graph.union_of_pair, targets)

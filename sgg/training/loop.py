@@ -1,19 +1,20 @@
 """The training loop: steps, validation after each epoch, the best weights, and checkpoints."""
 
 from dataclasses import dataclass, field
-from typing import Any, get_args
+from typing import Any
 
 import torch
 
 from graphs.console import note, progress
 from graphs.errors import InputError
 from graphs.graph_set import GraphSet
-from graphs.triplets import TripletCounts
 from sgg.choices import Task
 from sgg.devices import loaded_ahead
 from sgg.evaluation.evaluate import evaluate
+from sgg.network import Network
 from sgg.prediction import Predictor
-from sgg.run_folder import RunFolder, write_tensors
+from sgg.run_folder import RunFolder, load_weights, read_tensors, write_tensors
+from sgg.training.averages import record_averages
 from sgg.training.checkpoint import Position, save_checkpoint
 from sgg.training.examples import Examples, derived_seed
 from sgg.training.step import JointStep, NotFiniteError
@@ -31,7 +32,6 @@ class Loop:
     examples: Examples
     predictor: Predictor
     validation: GraphSet
-    counts: TripletCounts
     position: Position = field(default_factory=Position)
 
     def run(self) -> None:
@@ -78,6 +78,8 @@ class Loop:
         """The checkpoint is written last: after a kill between two files, the epoch's end is simply done again."""
         position, sums = self.position, dict(self.position.sums)
         draws, empty_draws = sums.pop("draws"), sums.pop("empty_draws")
+        if isinstance(network := self.step.network, Network):
+            network.model.finish_epoch(len(position.history) + 1)
         record: dict[str, Any] = {
             "epoch": len(position.history) + 1,
             "losses": {name: total / self.examples.steps_per_epoch for name, total in sums.items()},
@@ -95,14 +97,24 @@ class Loop:
         if not self._leads:
             return
         is_last = record["epoch"] == self.step.settings.epochs
-        if is_last and self.step.gan:
-            write_tensors(self.folder.gan, self.step.gan.state_dict())
+        if is_last:
+            self._complete_weights()
         self.folder.write_history(position.history)
         if is_last:
-            self.folder.checkpoint.unlink(missing_ok=True)
+            self.folder.finish()
         else:
             save_checkpoint(self.folder.checkpoint, self.step, position)
         note(_summary(record, self.step.settings.epochs))
+
+    def _complete_weights(self) -> None:
+        """Store the GAN, and add to the weights kept the means that only they can give."""
+        if self.step.gan:
+            write_tensors(self.folder.gan, self.step.gan.state_dict())
+        if isinstance(network := self.step.network, Network):
+            weights, notes = read_tensors(self.folder.weights)
+            load_weights(network, weights, self.folder.weights)
+            record_averages(network, self.examples.graphs, self.examples.maps, self.step.settings)
+            write_tensors(self.folder.weights, network.state_dict(), notes)
 
     def _validate(self) -> dict[str, dict[str, float | None]]:
         if not len(self.validation.edge_type):
@@ -110,16 +122,18 @@ class Loop:
         for buffer in self.step.network.buffers():  # each process has its own BatchNorm statistics
             buffer.copy_(self.step.fabric.broadcast(buffer.cpu()))
         results = {}
-        for task in get_args(Task):
-            scores = evaluate(self.predictor, self.validation, task=task, fabric=self.step.fabric).compute(self.counts)
+        tasks: list[Task] = ["sgdet"] if self.step.settings.task == "sgdet" else ["sgcls", "predcls"]
+        for task in tasks:
+            recall = evaluate(self.predictor, self.validation, task=task, fabric=self.step.fabric)
+            scores = recall.compute(self.predictor.knowledge.train_counts)
             results[task] = {key: scores["all"][key] for key in (*CHOSEN_BY, "mR@50")}
             results[task]["zero_shot_R@50"] = scores["zero_shot"]["R@50"]
         return results
 
 
 def _summary(record: dict[str, Any], epochs: int) -> str:
-    losses = record["losses"]
-    line = f"epoch {record['epoch']}/{epochs}: loss {losses['head'] + losses['objects'] + losses['predicates']:.2f}"
+    loss = sum(record["losses"].get(name, 0) for name in ("head", "objects", "boxes", "predicates"))
+    line = f"epoch {record['epoch']}/{epochs}: loss {loss:.2f}"
     if record["validation"]:
         line += ", val R@50 " + ", ".join(f"{task} {at['R@50']:.1f}" for task, at in record["validation"].items())
     if record["graphn_found_nothing"] is not None:

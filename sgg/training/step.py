@@ -10,11 +10,13 @@ from torch.optim import SGD, Adam, AdamW, Optimizer
 from generator.losses import discriminator_losses, generator_losses
 from graphs.vocabulary import UNLABELLED
 from sgg.devices import summed
+from sgg.layers.set_losses import set_losses
+from sgg.models.egtr import Egtr
 from sgg.network import Network, Output
 from sgg.settings import Settings
 from sgg.training.examples import Example, GanInput
 from sgg.training.gan import Gan
-from sgg.training.losses import classification_losses
+from sgg.training.losses import classification_losses, objectness_loss
 
 Terms = dict[str, Tensor]
 
@@ -29,17 +31,18 @@ class JointStep:
     All three gradients are taken at the same weights, so one pass of G and one of D serve them all.
     """
 
-    def __init__(self, settings: Settings, network: Network, gan: Gan | None, fabric: Fabric) -> None:
+    def __init__(self, settings: Settings, network: Network | Egtr, gan: Gan | None, fabric: Fabric) -> None:
         self.settings, self.network, self.gan, self.fabric = settings, network, gan, fabric
         self._parts: dict[str, nn.Module] = {"network": network}
         if gan is not None:
             gan.to(fabric.device)
+        if gan is not None and gan.generator is not None and gan.discriminators is not None:
             self._parts |= {"generator": gan.generator, "discriminator": gan.discriminators}
         self._wrapped = {name: fabric.setup_module(part) for name, part in self._parts.items()}
         self.optimisers = {"network": _network_optimiser(network, settings)}
-        if gan is not None:
-            rates = settings.gan.generator_learning_rate, settings.gan.discriminator_learning_rate
-            for name, rate in zip(("generator", "discriminator"), rates, strict=True):
+        rates = settings.gan.generator_learning_rate, settings.gan.discriminator_learning_rate
+        for name, rate in zip(("generator", "discriminator"), rates, strict=True):
+            if name in self._parts:
                 self.optimisers[name] = Adam(self._parts[name].parameters(), rate, betas=(0.0, 0.9), fused=True)
 
     def __call__(self, example: Example, maps: Tensor, *, elapsed: float) -> dict[str, float]:
@@ -74,12 +77,15 @@ class JointStep:
         )
         terms: dict[str, Terms] = {"network": {}}
         if self.gan is not None and example.gan is not None:
-            fakes, terms["generator"], terms["discriminator"] = self._adversarial(self.gan, example.gan, maps, targets)
-            maps = torch.cat([maps, fakes])
+            fakes, adversarial = self._fakes(self.gan, example.gan, maps, targets)
+            terms, maps = terms | adversarial, torch.cat([maps, fakes]) if graph.copies > 1 else maps
         graph.feature_map = maps
-        output: Output = self._wrapped["network"](graph)
+        output = self._wrapped["network"](graph)
+        if isinstance(self.network, Egtr):
+            return {"network": set_losses(output, graph)}
         guessed = (graph.y == UNLABELLED) | (not self.network.model.objects_read_labels)
-        copies = (tensor.tensor_split(graph.copies) for tensor in (graph.teacher, graph.node_weight, guessed, *output))
+        columns = graph.teacher, graph.node_weight, guessed, output.head, output.objects, output.predicates
+        copies = (tensor.tensor_split(graph.copies) for tensor in columns)
         for prefix, labels, weights, asked, *logits in zip(("", "fake_"), *copies, strict=False):
             losses = classification_losses(
                 Output(*logits),
@@ -91,16 +97,21 @@ class JointStep:
                 per_process=self._per_process,
             )
             terms["network"] |= {prefix + name: value for name, value in losses.items()}
+        if output.objectness is not None:
+            terms["network"]["objectness"] = objectness_loss(output.objectness, graph.teacher, graph.detector_score)
+        terms["network"] |= output.losses
         return terms
 
-    def _adversarial(self, gan: Gan, given: GanInput, maps: Tensor, targets: Tensor) -> tuple[Tensor, Terms, Terms]:
-        """Fake maps without a gradient, since L_REC must not train G; then the losses of G and of D."""
-        real, perturbed = (graph.to(maps.device, non_blocking=True) for graph in given)
-        fakes = self._wrapped["generator"](perturbed, gan.standardised(gan.bank(perturbed.y)))
-        on_real, on_fake = self._wrapped["discriminator"](
-            gan.samples(gan.standardised(maps), real, real.y, targets), gan.samples(fakes, real, perturbed.y, targets)
-        )
-        return gan.restored(fakes.detach()), generator_losses(on_fake), discriminator_losses(on_real, on_fake)
+    def _fakes(self, gan: Gan, given: GanInput, maps: Tensor, targets: Tensor) -> tuple[Tensor, dict[str, Terms]]:
+        """Fake maps without a gradient, since L_REC must not train G; and the losses of G and of D."""
+        real, fake, scene = (graph.to(maps.device, non_blocking=True) for graph in given)
+        if gan.generator is None:
+            return gan.restored(gan.pasted(scene)), {}
+        fakes = self._wrapped["generator"](scene, gan.patches_for(scene))
+        samples = gan.samples(gan.standardised(maps), real, targets), gan.samples(fakes, fake, targets)
+        on_real, on_fake = self._wrapped["discriminator"](*samples)
+        losses = {"generator": generator_losses(on_fake), "discriminator": discriminator_losses(on_real, on_fake)}
+        return gan.restored(fakes.detach()), losses
 
     def _total(self, part: str, losses: Terms) -> Tensor:
         if part != "network":
@@ -125,11 +136,15 @@ def rate_factor(settings: Settings, elapsed: float) -> float:
     """`step` drops to a tenth for the last quarter. `cosine` warms up over the first tenth, then falls to 0."""
     if settings.schedule == "step":
         return 1 if elapsed < 0.75 else 0.1
+    return warm_cosine(elapsed)
+
+
+def warm_cosine(elapsed: float) -> float:
     return elapsed / 0.1 if elapsed < 0.1 else (1 + math.cos(math.pi * (elapsed - 0.1) / 0.9)) / 2
 
 
-def _network_optimiser(network: Network, settings: Settings) -> Optimizer:
-    heads = [*network.regions.node_head.parameters(), *network.regions.edge_head.parameters()]
+def _network_optimiser(network: Network | Egtr, settings: Settings) -> Optimizer:
+    heads = list(network.slow_parameters())
     others = [weight for weight in network.parameters() if all(weight is not head for head in heads)]
     groups = [
         {"params": heads, "peak_lr": settings.learning_rate * settings.region_rate_factor},

@@ -1,37 +1,42 @@
 """Putting a training run together."""
 
 import hashlib
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from lightning_fabric import Fabric
 
-from graphs.console import note
+from generator.box_predictor import train_box_predictor
+from graphs.console import note, progress
 from graphs.errors import InputError
 from graphs.graph_set import GraphSet
 from graphs.images import with_image_sizes
 from graphs.splits import with_splits, with_validation
-from graphs.triplets import TripletCounts
 from graphs.word_vectors import embed_names
 from perturb import Perturbation, make_perturbation
+from perturb.oracle_boxes import OracleBoxes
 from sgg.choices import Device
 from sgg.devices import failing_together, launch
 from sgg.evaluation.evaluate import share_of
 from sgg.features.backbone import Backbone, Framing
 from sgg.features.cache import MapCache
+from sgg.features.detector import Detector, with_detections
 from sgg.features.maps import MapSource
+from sgg.features.photos import photos_of
 from sgg.inputs import refuse_crowded
 from sgg.knowledge import Knowledge
-from sgg.layers.frequency import FrequencyTable
-from sgg.network import Network, model_class
+from sgg.models.egtr import Egtr
+from sgg.network import build_network, model_class
 from sgg.prediction import Predictor
-from sgg.run_folder import Description, RunFolder
+from sgg.run_folder import Description, RunFolder, load_weights, read_tensors
 from sgg.settings import Settings
 from sgg.training.checkpoint import load_checkpoint
 from sgg.training.examples import Examples, derived_seed
 from sgg.training.gan import Gan
 from sgg.training.loop import Loop
 from sgg.training.step import JointStep
+from sgg.training.transfer import Parent
 
 
 def train(
@@ -39,6 +44,7 @@ def train(
     out: Path | str,
     settings: Settings | None = None,
     *,
+    start_from: Path | str | None = None,
     resume: bool = False,
     validate: bool = True,
     device: Device = "auto",
@@ -47,7 +53,8 @@ def train(
     """Train on a dataset's training split, and write a run that `sgg.load` opens.
 
     Args:
-        settings: By default the `default` preset, or when resuming, the run's own.
+        settings: By default the run's own when resuming, or else those of `start_from`, or else the `default` preset.
+        start_from: A run, or "starter", whose weights to go on from. The vocabulary becomes the dataset's.
         resume: Go on with the run in `out`, if there is one.
         validate: Keep the epoch that scores best on validation, which is taken from the training split if the
             dataset has none. Otherwise keep the last.
@@ -57,20 +64,24 @@ def train(
     stored = folder.description() if resume and folder.exists() else None
     if stored is None:
         folder.require_free()
-    settings = settings or (stored.settings if stored else Settings())
-    model_class(settings.model)
+    parent = Parent.open(RunFolder.find(start_from)) if start_from and not stored else None
+    settings = settings or (stored.settings if stored else parent.description.handed_down if parent else Settings())
     dataset = with_validation(with_splits(dataset)) if validate else with_splits(dataset)
     seen = _seen_graphs(dataset)
     if stored:
         _require_same(stored, settings, seen, folder)
         if len(folder.history()) == settings.epochs:
-            folder.checkpoint.unlink(missing_ok=True)
+            folder.finish()
             note(f"{folder.path} has already finished its {settings.epochs} epochs")
             return
-    knowledge = folder.knowledge(stored) if stored else _knowledge(seen, settings)
-    framing = Framing(settings.image_side, settings.pad_images)
-    backbone = folder.backbone(stored) if stored else Backbone(settings.backbone, framing)
-    perturbation = perturbation_for(dataset.in_vocabulary(seen.vocabulary), knowledge, settings)
+    backbone, detector = _frozen_networks(settings, folder if stored else parent and parent.folder)
+    if not stored:
+        require_trainable(settings, backbone, has_parent=parent is not None)
+    if parent:
+        parent.require_fit(settings)
+    knowledge = folder.knowledge(stored) if stored else _knowledge(seen, settings, parent)
+    dataset = dataset.in_vocabulary(seen.vocabulary)
+    perturbation = perturbation_for(dataset, knowledge, settings)
     training = seen.in_split("train")
     training = training.select(training.node_ptr.diff().nonzero()[:, 0])  # a graph without objects teaches nothing
 
@@ -79,60 +90,68 @@ def train(
         raise InputError(f"{fabric.world_size} processes need a batch_size, and training graphs, of at least as many")
     maps = MapSource(backbone, MapCache(), fabric.device)
     with failing_together(fabric):
-        maps.warm(share_of(seen, fabric).image_path, show=fabric.is_global_zero)
-    description = stored or Description(
-        settings=_portable(settings),
-        backbone_revision=backbone.revision,
-        backbone_is_copied=backbone.is_local,
-        map_shape=maps(training.image_path[:1]).shape[1:],  # type: ignore[arg-type]
-        data_digest=_digest(seen),
-        vocabulary=seen.vocabulary,
-    )
-    with failing_together(fabric):
-        if fabric.is_global_zero and stored:
-            folder.remove_leftovers()
-        elif fabric.is_global_zero:
-            folder.create(description, knowledge, backbone)
+        maps.warm(photos_of(share_of(seen, fabric)), show=fabric.is_global_zero)
+    channels, height, width = maps(photos_of(training)[:1]).shape[1:]
 
     with torch.random.fork_rng(devices=[fabric.device] if fabric.device.type == "cuda" else []):
-        step = fresh_step(settings, knowledge, training, map_shape=description.map_shape, fabric=fabric)
+        step = fresh_step(settings, knowledge, training, backbone, map_shape=(channels, height, width), fabric=fabric)
+        predictor = Predictor(step.network, settings, knowledge, maps, detector)
         examples = Examples(training, settings, maps, perturbation, fabric.global_rank, fabric.world_size)
+        examples.proposals = _proposals(predictor, training, fabric)
+        examples.move_boxes = _box_mover(dataset, training, settings)
+        if parent:
+            parent.hand_down(step.network, knowledge, settings)
+        with failing_together(fabric):
+            if fabric.is_global_zero and stored:
+                folder.remove_leftovers()
+            elif fabric.is_global_zero:
+                description = _description(predictor, seen, (channels, height, width), parent)
+                folder.create(description, knowledge, backbone, detector, parent and step.network.state_dict())
+
         validation = seen.in_split("val") if validate else seen.select([])
-        predictor = Predictor(step.network, maps, seen.vocabulary)
-        loop = Loop(folder, step, examples, predictor, validation, knowledge.train_counts)
+        loop = Loop(folder, step, examples, predictor, validation)
         if fabric.broadcast(stored is not None and folder.checkpoint.is_file()):
             loop.position = load_checkpoint(folder.checkpoint, step)
-        elif step.gan:
-            step.gan.fill_bank(training, maps, show=fabric.is_global_zero)
+        else:
+            if stored and folder.start.is_file():
+                load_weights(step.network, read_tensors(folder.start)[0], folder.start)
+            if step.gan:
+                step.gan.fill_bank(training, maps, show=fabric.is_global_zero)
         loop.run()
     fabric.barrier()
 
 
+def require_trainable(settings: Settings, backbone: Backbone, *, has_parent: bool) -> None:
+    """Refuse settings that do not go together."""
+    if issubclass(model_class(settings.model), Egtr):
+        Egtr.require_supported(settings, backbone)
+    elif settings.task == "sgdet" and not has_parent:
+        raise InputError("--task sgdet fine-tunes a run on detected boxes; train one first, and name it with --from")
+    elif settings.task == "sgdet" and settings.augment != "none":
+        raise InputError(
+            "--task sgdet takes no augmentation, since detections may have no label; augment the run given as --from"
+        )
+    if settings.perturbed_boxes == "test" and settings.augment != "oracle":
+        raise InputError('perturbed_boxes = "test" needs --augment oracle, whose triplets the test split has')
+    if settings.perturbed_boxes == "predicted" and (not settings.uses_gan or settings.augment == "gan"):
+        raise InputError('perturbed_boxes = "predicted" needs --augment rand, neigh, graphn or oracle')
+
+
 def fresh_step(
-    settings: Settings, knowledge: Knowledge, training: GraphSet, *, map_shape: tuple[int, int, int], fabric: Fabric
+    settings: Settings,
+    knowledge: Knowledge,
+    training: GraphSet,
+    backbone: Backbone,
+    *,
+    map_shape: tuple[int, int, int],
+    fabric: Fabric,
 ) -> JointStep:
     """Untrained networks with their optimisers. One seed gives F the same start with and without the GAN."""
     torch.manual_seed(derived_seed(settings.seed, "weights"))
-    network = Network(settings, knowledge, channels=map_shape[0])
-    for module in network.modules():
-        if isinstance(module, FrequencyTable):
-            module.fit(training)
+    network = build_network(settings, knowledge, backbone, channels=map_shape[0])
+    network.fit(training)
     gan = Gan(settings.gan, knowledge, training.y, map_shape=map_shape) if settings.uses_gan else None
     return JointStep(settings, network, gan, fabric)
-
-
-def _seen_graphs(dataset: GraphSet) -> GraphSet:
-    """The training and validation graphs, checked, in a vocabulary that owes nothing to the test split."""
-    if not len(dataset.require_split("train").edge_type):
-        raise InputError(f"{dataset.source}: the training split has no relation to learn from")
-    seen = dataset.in_split("train", "val").require_labels()
-    refuse_crowded(seen)
-    return with_image_sizes(seen.in_vocabulary(seen.used_vocabulary()))
-
-
-def _knowledge(seen: GraphSet, settings: Settings) -> Knowledge:
-    vectors = embed_names(seen.vocabulary.objects, settings.vectors)
-    return Knowledge(seen.vocabulary, vectors, TripletCounts.of(seen.in_split("train")), TripletCounts.of(seen))
 
 
 def perturbation_for(dataset: GraphSet, knowledge: Knowledge, settings: Settings) -> Perturbation | None:
@@ -148,22 +167,92 @@ def perturbation_for(dataset: GraphSet, knowledge: Knowledge, settings: Settings
     )
 
 
-def _portable(settings: Settings) -> Settings:
-    """The settings with local files known by their names alone, since the run holds what it needs of them."""
-    paths = {"vectors": settings.vectors.removeprefix("hf:"), "backbone": settings.backbone}
-    return settings.updated({name: Path(path).resolve().name for name, path in paths.items() if Path(path).exists()})
-
-
-def _digest(seen: GraphSet) -> str:
-    digest = hashlib.sha256(repr((seen.image_id, seen.split, seen.vocabulary.objects)).encode())
-    for tensor in (seen.node_ptr, seen.boxes, seen.y, seen.edge_index, seen.edge_type):
+def graph_digest(graphs: GraphSet) -> str:
+    digest = hashlib.sha256(repr((graphs.image_id, graphs.split, *vars(graphs.vocabulary).values())).encode())
+    for tensor in (graphs.node_ptr, graphs.boxes, graphs.y, graphs.edge_index, graphs.edge_type):
         digest.update(tensor.numpy().tobytes())
     return digest.hexdigest()
 
 
+def _seen_graphs(dataset: GraphSet) -> GraphSet:
+    """The training and validation graphs, checked, in a vocabulary that owes nothing to the test split."""
+    if not len(dataset.require_split("train").edge_type):
+        raise InputError(f"{dataset.source}: the training split has no relation to learn from")
+    seen = dataset.in_split("train", "val").require_labels()
+    refuse_crowded(seen)
+    return with_image_sizes(seen.in_vocabulary(seen.used_vocabulary()))
+
+
+def _frozen_networks(settings: Settings, earlier: RunFolder | None) -> tuple[Backbone, Detector]:
+    """An `earlier` run's own, at the revisions that it names, unless `settings` name others."""
+    framing = Framing(settings.image_side, settings.pad_images)
+    if earlier is None:
+        return Backbone(settings.backbone, framing), Detector(settings.detector, side=settings.detector_side)
+    description = earlier.description()
+    backbone, detector = earlier.backbone(description), earlier.detector(description)
+    backbone.framing, detector.side = framing, settings.detector_side
+    is_same = settings.detector == description.settings.detector and not Path(settings.detector).is_dir()
+    return backbone, detector if is_same else Detector(settings.detector, side=settings.detector_side)
+
+
+def _knowledge(seen: GraphSet, settings: Settings, parent: Parent | None) -> Knowledge:
+    if parent:
+        return parent.knowledge_of(seen, settings.vectors)
+    names = seen.vocabulary
+    return Knowledge.of(seen, embed_names(names.objects, settings.vectors, optional=names.predicates))
+
+
+def _proposals(predictor: Predictor, training: GraphSet, fabric: Fabric) -> GraphSet | None:
+    if not predictor.uses_detector(predictor.settings.task):
+        return None
+
+    def detected(graphs: GraphSet) -> list[torch.Tensor]:
+        photos = progress(photos_of(graphs), "Detecting objects", show=fabric.is_global_zero)
+        return [predictor.detections([photo], "sgdet")[0] for photo in photos]
+
+    with failing_together(fabric):  # the others' shares then come from the cache
+        mine = detected(share_of(training, fabric))
+    return with_detections(training, mine if fabric.world_size == 1 else detected(training))
+
+
+def _box_mover(
+    dataset: GraphSet, training: GraphSet, settings: Settings
+) -> Callable[[GraphSet, torch.Generator], GraphSet] | None:
+    if settings.perturbed_boxes == "test":
+        return OracleBoxes(with_image_sizes(dataset.in_split("test")))
+    if settings.perturbed_boxes == "predicted":
+        return train_box_predictor(training, steps=settings.gan.box_steps, seed=settings.seed).moved
+    return None
+
+
+def _description(
+    predictor: Predictor, seen: GraphSet, map_shape: tuple[int, int, int], parent: Parent | None
+) -> Description:
+    settings, backbone, detector = predictor.settings, predictor.maps.backbone, predictor.detector
+    tunes_for_detection = predictor.uses_detector(settings.task)
+    return Description(
+        settings=portable(settings),
+        earlier_settings=parent.description.handed_down if parent and tunes_for_detection else None,
+        saw_test_labels=settings.augment == "oracle" or bool(parent and parent.description.saw_test_labels),
+        backbone_revision=backbone.revision,
+        backbone_is_copied=backbone.is_local,
+        detector_revision=detector.revision if tunes_for_detection or detector.is_local else None,
+        detector_is_copied=detector.is_local,
+        map_shape=map_shape,
+        data_digest=graph_digest(seen),
+        vocabulary=seen.vocabulary,
+    )
+
+
+def portable(settings: Settings) -> Settings:
+    """The settings with local files known by their names alone, since the run holds what it needs of them."""
+    paths = {name: getattr(settings, name).removeprefix("hf:") for name in ("vectors", "backbone", "detector")}
+    return settings.updated({name: Path(path).resolve().name for name, path in paths.items() if Path(path).exists()})
+
+
 def _require_same(stored: Description, settings: Settings, seen: GraphSet, folder: RunFolder) -> None:
-    for name, value in _portable(settings):
+    for name, value in portable(settings):
         if value != (before := getattr(stored.settings, name)):
             raise InputError(f"{folder.path} was started with {name} = {before!r}, so it cannot go on with {value!r}")
-    if _digest(seen) != stored.data_digest:
+    if graph_digest(seen) != stored.data_digest:
         raise InputError(f"{folder.path} was started on other training or validation graphs than {seen.source} holds")

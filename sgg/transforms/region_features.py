@@ -27,8 +27,9 @@ class RegionFeatures(BaseTransform):
     """
 
     def __init__(self, *, norm: Norm = "nrm", size: int = 1) -> None:
-        if norm not in get_args(Norm) or size < 1:
-            raise ValueError(f"norm must be one of {get_args(Norm)} and size at least 1, got {norm!r} and {size}")
+        without_weights = [name for name in get_args(Norm) if name != "snr"]
+        if norm not in without_weights or size < 1:
+            raise ValueError(f"norm must be one of {without_weights} and size at least 1, got {norm!r} and {size}")
         self.norm, self.size = norm, size
 
     def forward(self, data: Data) -> Data:

@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from graphs import InputError, TripletCounts, from_records, read_graphs
-from graphs.drawing import draw_graph, drawing_names
+from graphs.drawing import draw_graph
 from graphs.drawing.figures import MAX_OBJECTS, MAX_RELATIONS, Drawing
 from graphs.drawing.layout import Rect, lay_out
 from graphs.drawing.marks import edges_in_order, marked_network
 from graphs.drawing.photo import place_tags
+from graphs.file_names import safe_stems
 from sgg.evaluation.matching import hit_ranks, ranked
 
 LEFT, RIGHT, FAR = [0, 0, 10, 10], [20, 0, 30, 10], [50, 50, 60, 60]
@@ -210,12 +211,12 @@ def test_a_drawing_that_fails_leaves_the_old_file(tmp_path):
 def test_names_worked_by_hand():
     ids = ["a/b", "a_b", "Cat", "cat", "cat-2", "../up", "..", "NUL", "犬 é", "17.jpg"]
 
-    assert drawing_names(ids) == ["a_b-2", "a_b", "Cat", "cat-3", "cat-2", "_up", "_", "_NUL", "犬_é", "17.jpg"]
+    assert safe_stems(ids) == ["a_b-2", "a_b", "Cat", "cat-3", "cat-2", "_up", "_", "_NUL", "犬_é", "17.jpg"]
 
 
 @given(st.lists(st.text("aA/\\.-2 _:é\u0301ß", max_size=4) | st.text(max_size=300)))
 def test_names_are_safe_and_distinct_whatever_the_case(ids):
-    names = drawing_names(ids)
+    names = safe_stems(ids)
 
     assert len({name.casefold() for name in names}) == len(ids)
     assert all(re.fullmatch(r'[^.\-/\\][^/\\:*?"<>|\x00-\x20]*', name) and len(name.encode()) < 120 for name in names)

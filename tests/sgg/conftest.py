@@ -1,10 +1,22 @@
+import json
+
 import pytest
 import torch
-from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
+from transformers import (
+    BitImageProcessor,
+    DetrConfig,
+    DetrForObjectDetection,
+    DetrImageProcessor,
+    Dinov2Config,
+    Dinov2Model,
+    ResNetConfig,
+)
 
 import sgg
 from graphs import load_dataset
 from graphs.rendered import render_dataset
+
+DETR_SIZES = {"layers": 2, "ffn_dim": 32, "attention_heads": 2}
 
 
 @pytest.fixture(scope="session")
@@ -28,6 +40,35 @@ def tiny_backbone(tmp_path_factory):
     return folder
 
 
+def saved_detr(folder, *, spread):
+    """A narrow DETR with 12 queries and random weights. Without `spread` all give one box, but it learns faster."""
+    torch.manual_seed(0)
+    resnet = ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], out_features=["stage2"])
+    layers = {f"{part}_{name}": size for part in ("encoder", "decoder") for name, size in DETR_SIZES.items()}
+    labels, start = {"id2label": {0: "kite", 1: "dog", 2: "person"}}, {"init_std": 0.3 if spread else 0.15}
+    detr = DetrForObjectDetection(
+        DetrConfig(backbone_config=resnet, d_model=32, num_queries=12, dropout=0.0, **start, **layers, **labels)
+    )
+    factors = {"encoder_attn.q_proj": 10, "self_attn.o_proj": 0.1, "fc2": 0.1} if spread else {"query_position": 8}
+    for part, factor in factors.items():
+        for weight in (weight for name, weight in detr.named_parameters() if part in name):
+            weight.data *= factor
+    detr.bbox_predictor.layers[-1].bias.data = torch.tensor([0, -2.0 * spread, 0, -1.5 * spread])
+    detr.save_pretrained(folder)
+    DetrImageProcessor(size={"shortest_edge": 64, "longest_edge": 106}).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_detector(tmp_path_factory):
+    return saved_detr(tmp_path_factory.mktemp("detector"), spread=True)
+
+
+@pytest.fixture(scope="session")
+def teachable_detector(tmp_path_factory):
+    return saved_detr(tmp_path_factory.mktemp("detector"), spread=False)
+
+
 @pytest.fixture(scope="session")
 def toy_vectors(tmp_path_factory, toy):
     path = tmp_path_factory.mktemp("vectors") / "vectors.txt"
@@ -39,11 +80,17 @@ def toy_vectors(tmp_path_factory, toy):
 
 
 @pytest.fixture(scope="session")
-def tiny(tiny_backbone, toy_vectors):
+def tiny(tiny_backbone, tiny_detector, toy_vectors):
     """Settings that train in about a second."""
     widths = {"node_width": 32, "edge_width": 16, "hidden_width": 16, "predicate_width": 32}
-    gan = {"embedding_width": 8, "layout_width": 8, "refinement_widths": [8, 8], "discriminator_width": 8}
-    sources = {"backbone": str(tiny_backbone), "vectors": str(toy_vectors)}
+    gan = {
+        "embedding_width": 8,
+        "layout_width": 8,
+        "refinement_widths": [8, 8],
+        "discriminator_width": 8,
+        "box_steps": 5,
+    }
+    sources = {"backbone": str(tiny_backbone), "detector": str(tiny_detector), "vectors": str(toy_vectors)}
     return sgg.Settings().updated({**widths, **sources, "image_side": 64, "epochs": 2, "gan": gan})
 
 
@@ -53,3 +100,26 @@ def full_run(tmp_path_factory, toy, tiny):
     folder = tmp_path_factory.mktemp("runs") / "full"
     sgg.train(toy, folder, tiny.updated({"augment": "graphn", "norm": "nrm", "lee": True}))
     return folder
+
+
+@pytest.fixture(scope="session")
+def for_model(tiny, tiny_detector):
+    """`tiny` for a model, with some changes. EGTR takes those of them that it can."""
+
+    def settings(model, **changes):
+        if model != "egtr":
+            return tiny.updated({"model": model, **changes})
+        changes = {name: value for name, value in changes.items() if name not in ("augment", "pad_images")}
+        return tiny.updated({"model": model, "backbone": str(tiny_detector), "image_side": 64, "epochs": 2, **changes})
+
+    return settings
+
+
+@pytest.fixture(scope="session")
+def config_file(tiny, tmp_path_factory):
+    """`tiny` as a TOML file, for commands."""
+    changed = tiny.model_dump(mode="json", exclude_defaults=True)
+    changed |= {f"gan.{name}": value for name, value in changed.pop("gan").items()}
+    path = tmp_path_factory.mktemp("config") / "tiny.toml"
+    path.write_text("".join(f"{name} = {json.dumps(value)}\n" for name, value in changed.items()), encoding="utf-8")
+    return path

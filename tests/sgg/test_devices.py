@@ -20,16 +20,16 @@ def in_workers(build, keys, _):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 @pytest.mark.parametrize("model", MODELS)
-def test_mixed_precision_has_the_loss_of_full_precision(model, device, toy, tiny, tmp_path):
+def test_mixed_precision_has_the_loss_of_full_precision(model, device, toy, for_model, tmp_path):
     few, losses = toy.in_split("train").select(range(4)), {}
     for precision in ("fp32", "bf16"):
-        settings = tiny.updated(FULL | {"model": model, "precision": precision, "dropout": 0})
+        settings = for_model(model, **FULL, precision=precision, dropout=0)
         sgg.train(few, tmp_path / precision, settings, device=device, validate=False)
         terms = RunFolder(tmp_path / precision).history()[0]["losses"]
         losses[precision] = {name: value for name, value in terms.items() if not name.endswith("_gradient")}
 
     assert losses["bf16"] != losses["fp32"]
-    assert losses["bf16"] == pytest.approx(losses["fp32"], rel=0.03)
+    assert losses["bf16"] == pytest.approx(losses["fp32"], rel=0.03, abs=0.05 * (model == "egtr"))  # other matches
 
 
 @pytest.mark.filterwarnings("ignore:.*pin_memory")
@@ -57,7 +57,7 @@ def test_cuda_predicts_what_the_cpu_does(full_run, toy):
 
 
 @needs_cuda
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", [name for name in MODELS if name != "egtr"])  # it matches its queries on the host
 def test_the_forward_pass_never_waits_for_the_gpu(model, toy, tiny, tmp_path, monkeypatch):
     plain = JointStep.losses
 

@@ -11,9 +11,11 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from graphs import InputError
+from perturb import Corruption
 from sgg.features.backbone import Backbone, Framing
 from sgg.features.cache import MapCache
 from sgg.features.maps import MapSource
+from sgg.features.photos import Photo, photos_of
 from sgg.features.pooling import roi_align, samples_per_bin
 
 CPU = torch.device("cpu")
@@ -81,18 +83,29 @@ def test_cached_maps_are_the_computed_ones_and_never_stale(tiny_backbone, tmp_pa
     path, cache = tmp_path / "image.png", MapCache(tmp_path)
     source = MapSource(Backbone(str(tiny_backbone), Framing(64)), cache, CPU)
     Image.new("RGB", (30, 20), "red").save(path)
-    red = source([str(path)])
+    red = source([Photo(str(path))])
 
-    assert source.fetch([str(path)])[0].tensor.dtype == torch.float16
-    assert torch.equal(source([str(path)]), red)
-    assert MapSource(Backbone(str(tiny_backbone), Framing(32)), cache, CPU)([str(path)]).shape == (1, 16, 4, 4)
+    assert source.fetch([Photo(str(path))])[0].tensor.dtype == torch.float16
+    assert torch.equal(source([Photo(str(path))]), red)
+    assert MapSource(Backbone(str(tiny_backbone), Framing(32)), cache, CPU)([Photo(str(path))]).shape == (1, 16, 4, 4)
     Image.new("RGB", (30, 20), "blue").save(path)
-    assert not torch.equal(source([str(path)]), red)
+    assert not torch.equal(source([Photo(str(path))]), red)
+
+
+def test_a_corrupted_map_is_keyed_by_name_severity_seed_and_id(tiny_backbone, toy, tmp_path):
+    source, path = MapSource(Backbone(str(tiny_backbone), Framing(64)), MapCache(tmp_path), CPU), toy.image_path[0]
+    corruptions = [None, Corruption("fog"), Corruption("snow"), Corruption("fog", 4), Corruption("fog", seed=1)]
+    photos = [*(Photo(path, "a", corruption) for corruption in corruptions), Photo(path, "b", Corruption("fog"))]
+
+    computed = [source([photo]) for photo in photos]
+
+    assert len({float(one.sum()) for one in computed}) == len(photos)
+    assert torch.equal(source(photos), torch.cat(computed))
 
 
 def test_mirroring_leaves_padding_where_it_is(tiny_backbone, toy, tmp_path):
     source = MapSource(Backbone(str(tiny_backbone), Framing(64)), MapCache(tmp_path), CPU)
-    fetched = source.fetch(toy.image_path[:2])
+    fetched = source.fetch(photos_of(toy)[:2])
 
     plain, mirrored = source.complete(fetched), source.complete(fetched, mirrored=[0.5, 0])
 

@@ -26,7 +26,7 @@ def copied(full_run, tmp_path):
     return shutil.copytree(full_run, tmp_path / "copied")
 
 
-@pytest.mark.parametrize("task", ["predcls", "sgcls"])
+@pytest.mark.parametrize("task", ["predcls", "sgcls", "sgdet"])
 def test_evaluate_gives_what_score_gives_on_the_output_of_predict(task, cli, full_run, toy_folder, tmp_path):
     evaluated = cli("evaluate", full_run, toy_folder, "--task", task, "--json").json
 
@@ -94,7 +94,7 @@ def test_one_image_gives_back_the_user_s_boxes_and_labels(run, toy):
     [
         ({"boxes": [[0, 0, 9, 9]], "labels": ["persn"]}, "does not know the label 'persn'; nearest: 'person'"),
         ({"boxes": [[0, 0, 9, 9]], "labels": []}, "1 boxes, but 0 labels"),
-        ({}, "needs the objects' boxes"),
+        ({"labels": ["dog"]}, "labels need their boxes"),
         ({"boxes": [], "top": 0}, "top must be at least 1"),
         ({"boxes": [[0, 0, 9]]}, r"objects\[0\]\.box"),
         ({"boxes": [[0.1, 0.1, 0.5, 0.5]]}, "must be in pixels"),
@@ -139,7 +139,7 @@ def cut_short(path):
         ("weights.safetensors", cut_short, "weights.safetensors is damaged"),
         ("weights.safetensors", without_a_tensor, "object_head.bias"),
         ("backbone", shutil.rmtree, "backbone is missing"),
-        ("backbone/model.safetensors", cut_short, "not the backbone's files"),
+        ("backbone/model.safetensors", cut_short, "not the files that the run"),
     ],
 )
 def test_an_incomplete_run_gives_one_message(name, damage, message, cli, copied, toy_folder):
@@ -177,7 +177,7 @@ def test_predict_takes_boxes_alone_and_draws_under_safe_names(cli, full_run, toy
 def test_predict_overwrites_no_input(cli, full_run, toy_folder, toy):
     assert "is an input" in cli("predict", full_run, toy_folder, "--out", toy_folder / "graphs.jsonl").err
     assert "is an input" in cli("predict", full_run, toy_folder, "--out", full_run / "metrics.jsonl").err
-    assert "needs the objects' boxes" in cli("predict", full_run, toy.image_path[0]).err
+    assert "is an input" in cli("predict", full_run, toy.image_path[0], "--out", toy.image_path[0]).err
 
 
 def test_help_loads_no_heavy_library():

@@ -218,13 +218,14 @@ def test_the_epoch_that_validates_best_is_kept(toy, tiny, tmp_path, monkeypatch)
     recalls, weights = iter([10, 30, 20]), []
 
     def validate(self):
-        weights.append({name: weight.clone() for name, weight in self.step.network.state_dict().items()})
+        weights.append({name: weight.detach().clone() for name, weight in self.step.network.named_parameters()})
         return {"predcls": dict.fromkeys(loop.CHOSEN_BY, next(recalls))}
 
     monkeypatch.setattr(loop.Loop, "_validate", validate)
     sgg.train(toy, tmp_path / "run", tiny.updated({"epochs": 3}))
 
-    torch.testing.assert_close(load_file(tmp_path / "run/weights.safetensors"), weights[1], atol=0, rtol=0)
+    kept = load_file(tmp_path / "run/weights.safetensors")
+    torch.testing.assert_close({name: kept[name] for name in weights[1]}, weights[1], atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("augment", ["labels", "gan", "rand", "neigh", "oracle"])
@@ -304,3 +305,30 @@ def test_the_working_directory_can_be_the_run_and_its_files_follow_the_umask(toy
 
     assert sgg.load(".").settings.epochs == 1
     assert (tmp_path / "weights.safetensors").stat().st_mode == (tmp_path / "run.json").stat().st_mode
+
+
+@pytest.mark.parametrize(
+    ("change", "absent"),
+    [
+        ({"fake_weight": 0}, {"fake_head", "fake_objects", "fake_predicates"}),
+        ({"gan": {"global_terms": False}}, {"generator_global", "discriminator_global"}),
+        (
+            {"gan": {"learned": False}},
+            {
+                f"{part}_{term}"
+                for part in ("generator", "discriminator")
+                for term in ("node", "edge", "global", "gradient")
+            },
+        ),
+        ({"gan": {"visual_conditioning": False}}, set()),
+        ({"gan": {"adversarial_weight": 0}}, set()),
+        ({"perturbed_boxes": "predicted", "spatial_masks": True}, set()),
+    ],
+)
+def test_an_ablation_drops_its_terms_and_changes_the_result(change, absent, full_run, toy, tiny, tmp_path):
+    sgg.train(toy, tmp_path / "run", tiny.updated(FULL | change))
+
+    ablated, full = (RunFolder(path).history()[-1]["losses"] for path in (tmp_path / "run", full_run))
+
+    assert set(full) - set(ablated) == absent
+    assert ablated != {name: full[name] for name in ablated}

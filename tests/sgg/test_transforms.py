@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch_geometric.data import Batch, Data
 
-from sgg.transforms import LEE, RegionFeatures, normalise
+from sgg.transforms import LEE, MapNorm, RegionFeatures, normalise
 
 # One channel, one row, two cells: mean 3 and deviation 2, so IN gives [-1, 1] and the residual is [2, 4].
 MAP = torch.tensor([[[[1.0, 5.0]]]])
@@ -21,6 +21,16 @@ def test_nrm_equals_equations_10_to_14_worked_by_hand():
     result = normalise(MAP, LEFT_HALF, ONE_IMAGE, norm="nrm")
 
     assert result.flatten().tolist() == pytest.approx([-1 + 2 * near / (near + far), 1 + 4 * far / (near + far)], 1e-4)
+
+
+def test_snr_gates_the_residual_by_its_mean_over_the_image_s_own_cells():
+    norm, padded = MapNorm("snr", 1), torch.cat([MAP, 99 * MAP], dim=3)
+    for weight in norm.parameters():
+        torch.nn.init.constant_(weight, 0.5)
+    gate = 1 / (1 + exp(-(0.5 * (0.5 * 3 + 0.5) + 0.5)))  # the residual [2, 4] has a mean of 3
+
+    for result in (norm(MAP, LEFT_HALF, ONE_IMAGE), norm(padded, LEFT_HALF, ONE_IMAGE, torch.tensor([[0.5, 1]]))):
+        assert result.flatten()[:2].tolist() == pytest.approx([-1 + 2 * gate, 1 + 4 * gate], abs=1e-4)
 
 
 def test_nrm_peak_gives_everything_back_at_a_centre_and_takes_the_maximum_over_objects():

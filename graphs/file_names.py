@@ -1,4 +1,4 @@
-"""File names for drawings."""
+"""File names made from users' text."""
 
 import re
 import unicodedata
@@ -9,7 +9,7 @@ MAX_BYTES = 100
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 
 
-def drawing_names(ids: Sequence[str]) -> list[str]:
+def safe_stems(ids: Sequence[str]) -> list[str]:
     """A file stem for each id: safe on any system, and distinct even where case and accents' encoding do not count.
 
     An id that is already such a stem is kept.

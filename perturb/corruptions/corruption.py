@@ -1,0 +1,59 @@
+"""A corruption by name, severity and seed."""
+
+import hashlib
+from dataclasses import dataclass
+from importlib import import_module
+
+import numpy as np
+from PIL import Image
+
+from graphs.errors import InputError
+
+# Robo-SGG's groups. Each is a module here, with one function for each name.
+GROUPS = {
+    "noise": ("gaussian_noise", "shot_noise", "impulse_noise"),
+    "blur": ("defocus_blur", "glass_blur", "motion_blur", "zoom_blur"),
+    "weather1": ("snow", "frost", "fog"),
+    "digital": ("brightness", "contrast", "elastic_transform", "pixelate", "jpeg_compression"),
+    "weather2": ("sunglare", "waterdrop", "wildfire_smoke", "rain", "dust"),
+}
+NAMES = tuple(name for names in GROUPS.values() for name in names)
+SEVERITIES = (1, 2, 3, 4, 5)
+_VERSION = 1  # rises when any corruption's pixels change, so that cached results of the old ones are not used
+
+
+@dataclass(frozen=True)
+class Corruption:
+    """Call it on an image. It neither reads nor changes global random state.
+
+    Args:
+        name: One of `NAMES`.
+        severity: From 1 to 5.
+    """
+
+    name: str
+    severity: int = 5
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.name not in NAMES:
+            raise InputError(f"there is no corruption {self.name!r}; the corruptions are: {', '.join(NAMES)}")
+        if self.severity not in SEVERITIES:
+            raise InputError(f"the severity is {self.severity!r}; it must be 1, 2, 3, 4 or 5")
+
+    @property
+    def group(self) -> str:
+        return next(group for group, names in GROUPS.items() if self.name in names)
+
+    def key(self, image_id: str = "") -> str:
+        """All but the image that decides the result."""
+        return f"{self.name} {int(self.severity)} {self.seed} {_VERSION} {image_id}"
+
+    def __call__(self, image: Image.Image, image_id: str = "") -> Image.Image:
+        """The corrupted image in RGB, upright and at its size. Each `image_id` gets its own random numbers."""
+        from graphs.images import to_rgb
+
+        apply = getattr(import_module(f"{__package__}.{self.group}"), self.name)
+        random = np.random.default_rng(int.from_bytes(hashlib.sha256(self.key(image_id).encode()).digest()))
+        result = apply(np.asarray(to_rgb(image), dtype=np.float32), int(self.severity) - 1, random)
+        return Image.fromarray(result.clip(0, 255).astype(np.uint8))  # truncated, not rounded, as in ImageNet-C

@@ -1,0 +1,36 @@
+"""The images that the frozen networks read."""
+
+import hashlib
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image
+
+from graphs.errors import InputError
+from graphs.graph_set import GraphSet
+from graphs.images import read_image
+from perturb.corruptions import Corruption
+
+
+class Photo(NamedTuple):
+    """An image file, as it is or under a corruption whose random numbers follow from `image_id`."""
+
+    path: str
+    image_id: str = ""
+    corruption: Corruption | None = None
+
+    def read(self) -> Image.Image:
+        image = read_image(self.path)
+        return self.corruption(image, self.image_id) if self.corruption else image
+
+    def key(self) -> str:
+        """Equal for two photos only if their pixels are."""
+        try:
+            content = hashlib.sha256(Path(self.path).read_bytes()).hexdigest()
+        except OSError as error:
+            raise InputError(f"{self.path}: {error.strerror}") from None
+        return f"{content} {self.corruption.key(self.image_id)!r}" if self.corruption else content
+
+
+def photos_of(graphs: GraphSet, corruption: Corruption | None = None) -> list[Photo]:
+    return [Photo(*photo, corruption) for photo in zip(graphs.image_path, graphs.image_id, strict=True)]

@@ -1,0 +1,76 @@
+"""A pretrained model's files, on the Hugging Face Hub or in a folder."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from graphs.errors import InputError
+from graphs.hub import loading
+
+_LOCAL_FILES = ("*.json", "*.safetensors")
+
+
+class Pretrained:
+    """Subclasses build their network in the cached property `_loaded`, so work on cached results never waits for it.
+
+    Args:
+        name: Such as `facebook/dinov2-small`, or a folder that timm or transformers saved.
+        revision: A commit on the Hub, or the digest that a folder's files must have. By default, the present one.
+    """
+
+    def __init__(self, name: str, *, revision: str | None = None) -> None:
+        self.name, self.is_local = name, Path(name).is_dir()
+        self._revision = _digest(self.local_files()) if self.is_local else revision
+        if revision not in (None, self._revision):
+            raise InputError(f"{name}: these are not the files that the run was trained with")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A loader worker gets no network: it never runs one."""
+        return {name: value for name, value in vars(self).items() if name != "_loaded"}
+
+    @cached_property
+    def revision(self) -> str:
+        return self._revision or self._downloaded_config(None).parent.name
+
+    @property
+    def key(self) -> str:
+        """All about the model that changes its results. A folder's name does not."""
+        return f"{'' if self.is_local else self.name}@{self.revision}"
+
+    @property
+    def config_path(self) -> Path:
+        return Path(self.name, "config.json") if self.is_local else self._downloaded_config(self.revision)
+
+    def load(self, kind: Any, **options: Any) -> Any:
+        """What a class of transformers makes of these files."""
+        with loading(self.name):
+            return kind.from_pretrained(self.name, **options, **({} if self.is_local else {"revision": self.revision}))
+
+    def load_network(self, kind: Any, *, may_lack: str | None = None, **options: Any) -> Any:
+        """`load` in float32, refusing files that lack a tensor: transformers would start that one at random."""
+        network, report = self.load(kind, dtype="float32", output_loading_info=True, **options)
+        if missing := sorted(key for key in report["missing_keys"] if not (may_lack and may_lack in key)):
+            raise InputError(f"{self.name}: its weights lack {missing[0]}")
+        return network
+
+    def local_files(self) -> list[Path]:
+        files = sorted(file for pattern in _LOCAL_FILES for file in Path(self.name).glob(pattern))
+        if not any(file.name == "config.json" for file in files) or all(file.suffix == ".json" for file in files):
+            raise InputError(f"{self.name}: a model's folder needs config.json and weights in .safetensors")
+        return files
+
+    def _downloaded_config(self, revision: str | None) -> Path:
+        from huggingface_hub import hf_hub_download
+
+        with loading(self.name):
+            return Path(hf_hub_download(self.name, "config.json", revision=revision))
+
+
+def _digest(files: Sequence[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

@@ -1,0 +1,71 @@
+"""Semantic Diversity-aware Prototype-based Learning (Jeon et al., 2024), on Motifs."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+from torch_geometric.data import Batch
+
+from sgg.knowledge import Knowledge
+from sgg.layers.frequency import FrequencyTable
+from sgg.layers.labels import by_name
+from sgg.layers.predicate_head import PairEncoder
+from sgg.models.base import mean_of
+from sgg.models.motifs import Motifs
+from sgg.settings import Settings
+
+WIDTH, SAMPLES, RADIUS, MATCHING_WEIGHT = 128, 20, 1, 10
+
+
+class PrototypeHead(nn.Module):
+    """Classifies a pair by its distance to each predicate's prototype, which has a learned spread around it.
+
+    Prediction measures distance in units of each spread, so that a predicate with varied uses reaches further.
+    """
+
+    def __init__(self, settings: Settings, knowledge: Knowledge, width: int) -> None:
+        super().__init__()
+        self.encoder = PairEncoder(settings, knowledge, width)
+        self.projection = nn.Linear(self.encoder.width, WIDTH)
+        self.prototypes = by_name(nn.Embedding(1 + len(knowledge.vocabulary.predicates), WIDTH), "predicates", first=1)
+        nn.init.orthogonal_(self.prototypes.weight)
+        self.log_spread = nn.Linear(WIDTH, WIDTH)
+        self.scale = nn.Parameter(
+            torch.tensor(15.0)
+        )  # the paper's offset is the same for all classes, so it is left out
+        self.frequency = FrequencyTable(knowledge.train_counts) if settings.frequency_bias else None
+
+    def forward(self, features: Tensor, graph: Batch, labels: Tensor) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        z = self.projection(self.encoder(features, graph, labels)).float()
+        with torch.autocast(z.device.type, enabled=False):  # differences of squares need the precision
+            centres = normalize(self.prototypes.weight)
+            spreads = self.log_spread(centres).exp()
+            distance, losses = _distances(z, centres, torch.ones_like(centres)), {}
+            if self.training:
+                losses = _losses(z, centres, spreads, graph.targets)
+            else:
+                scaled = _distances(z, centres, spreads)
+                distance = scaled * distance.amax(dim=1, keepdim=True) / scaled.amax(dim=1, keepdim=True)
+        logits = -self.scale * distance
+        return logits if self.frequency is None else logits + self.frequency(labels, graph.edge_index), z, losses
+
+
+class Dpl(Motifs):
+    """Motifs with a `PrototypeHead` as its predicate classifier."""
+
+    head = PrototypeHead
+
+
+def _distances(z: Tensor, centres: Tensor, spreads: Tensor) -> Tensor:
+    """[E, K] `‖(z − c_k) / s_k‖`, as two products instead of an [E, K, WIDTH] difference."""
+    weights = spreads.square().reciprocal()
+    squares = z.square() @ weights.T - 2 * z @ (centres * weights).T + (centres.square() * weights).sum(dim=1)
+    return squares.clamp(min=1e-12).sqrt()
+
+
+def _losses(z: Tensor, centres: Tensor, spreads: Tensor, targets: Tensor) -> dict[str, Tensor]:
+    samples = centres.detach()[:, None] + spreads[:, None] * torch.randn(len(centres), SAMPLES, WIDTH, device=z.device)
+    nearest = (z[:, None] - samples.index_select(0, targets)).square().sum(dim=2).amin(dim=1).clamp(min=1e-12).sqrt()
+    return {
+        "orthogonality": (centres @ centres.T).triu(1).abs().sum() / (len(centres) * (len(centres) - 1) / 2),
+        "matching": MATCHING_WEIGHT * mean_of((nearest - RADIUS).relu().square()),
+    }

@@ -1,0 +1,74 @@
+"""VTransE (Zhang et al., 2017) in the form of Tang et al. (2020): a pair is the difference of its two ends."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch_geometric.data import Batch
+
+from graphs.boxes import intersection, union
+from sgg.knowledge import Knowledge
+from sgg.layers.averages import Average
+from sgg.layers.description import POSITION_WIDTH, Description, box_numbers
+from sgg.layers.frequency import FrequencyTable
+from sgg.layers.labels import label_embedding
+from sgg.layers.naming import final_labels
+from sgg.layers.predicate_head import PairEncoder, predicate_classifier
+from sgg.models.base import Logits, RelationModel, mean_of
+from sgg.settings import Settings
+from sgg.transforms import LEE
+
+_PAIR_NUMBERS = 32
+
+
+class VTransE(RelationModel):
+    """`W_c((s_i − o_j) ⊙ geo_ij) + W_v u_ij + FREQ`. Each of the branches also has a loss of its own."""
+
+    def __init__(self, settings: Settings, knowledge: Knowledge) -> None:
+        super().__init__(settings, knowledge)
+        width, pair_width, (classes, label_width) = settings.hidden_width, settings.edge_width, knowledge.vectors.shape
+        self.description = Description(settings.node_width, knowledge)
+        self.object_average = Average(self.description.width + classes)
+        self.objects = self.object_classifier(self.description.width, classes)
+        self.labels = label_embedding(knowledge)
+        self.nodes = nn.Sequential(nn.Linear(settings.node_width + POSITION_WIDTH + label_width, width), nn.ReLU())
+        self.roles = nn.Linear(width, 2 * pair_width)
+        self.geometry = nn.Sequential(
+            Average(_PAIR_NUMBERS), nn.Linear(_PAIR_NUMBERS, width), nn.ReLU(), nn.Linear(width, pair_width), nn.ReLU()
+        )
+        self.lee = LEE(width, pair_width) if settings.lee else None
+        self.encoder = PairEncoder(settings, knowledge, pair_width)
+        self.context_branch = predicate_classifier(self.encoder.width, knowledge)
+        self.visual_branch = predicate_classifier(pair_width, knowledge)
+        self.frequency = FrequencyTable(knowledge.train_counts) if settings.frequency_bias else None
+
+    def forward(self, graph: Batch) -> Logits:
+        read = self.object_average(torch.cat([self.description(graph), graph.head_logits], dim=1))
+        described, head_logits = read.tensor_split([self.description.width], dim=1)
+        objects = self.object_logits(head_logits.detach(), self.objects(described))
+        labels = final_labels(graph, objects)
+        x, _, position = described.tensor_split([self.settings.node_width, -POSITION_WIDTH], dim=1)
+        nodes = self.nodes(torch.cat([x, position, self.labels(labels)], dim=1))
+        if self.lee is not None:
+            nodes = self.lee.nodes(nodes, graph.unit_boxes)
+
+        (subject, target), (subjects, targets) = graph.edge_index, self.roles(nodes).chunk(2, dim=1)
+        pairs = subjects.index_select(0, subject) - targets.index_select(0, target)
+        pairs = pairs * self.geometry(_pair_numbers(graph.unit_boxes[subject], graph.unit_boxes[target]))
+        if self.lee is not None:
+            pairs = self.lee.edges(pairs, graph.unit_boxes, graph.edge_index)
+        pairs = self.encoder(pairs, graph, labels)
+        branches = {"context_branch": self.context_branch(pairs), "visual_branch": self.visual_branch(graph.edge_attr)}
+        if self.frequency is not None:
+            branches["frequency_branch"] = self.frequency(labels, graph.edge_index)
+        losses = {
+            name: mean_of(cross_entropy(logits.float(), graph.targets, reduction="none"))
+            for name, logits in branches.items()
+            if self.training
+        }
+        return Logits(objects, torch.stack(list(branches.values())).sum(dim=0), pairs, losses)
+
+
+def _pair_numbers(subjects: Tensor, targets: Tensor) -> Tensor:
+    """[E, 32] size, centre and corners of both boxes, their union and their intersection."""
+    boxes = subjects, targets, union(subjects, targets), intersection(subjects, targets)
+    return torch.cat([box_numbers(box)[:, :-1] for box in boxes], dim=1)

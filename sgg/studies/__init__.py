@@ -1,0 +1,1 @@
+"""Commands that measure runs against each other: robustness, experiments and fidelity."""

@@ -1,0 +1,142 @@
+"""Commands that measure runs against each other."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from graphs import options
+from graphs.console import note, print_json
+from graphs.errors import InputError
+from sgg.choices import Preset, Task, require_choice
+from sgg.options import DeviceOption, RunPath, ScoredSplit
+
+app = typer.Typer()
+
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the report.")]
+
+
+@app.command()
+def robustness(
+    data: options.Data,
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Gains are over the first.")],
+    out: Out,
+    task: Annotated[
+        list[str] | None, typer.Option(help="predcls, sgcls or sgdet; repeat it for several. By default the first two.")
+    ] = None,
+    corruption: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Repeat it. By default all 20.")] = None,
+    severity: Annotated[list[int] | None, typer.Option(min=1, max=5, help="Repeat it. By default 5.")] = None,
+    curve: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Also plot this corruption at all severities.")
+    ] = None,
+    split: ScoredSplit = "test",
+    seed: options.Seed = 0,
+    images: options.Images = None,
+    device: DeviceOption = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Evaluate runs on clean and corrupted images. After an interruption, the same command goes on."""
+    from graphs.datasets import dataset_files, load_dataset
+    from graphs.outputs import prepare_folder
+    from graphs.splits import with_validation
+    from sgg import load
+    from sgg.studies.robustness import Plan, Robustness
+    from sgg.studies.robustness_report import FILES, PAGE, main_tables, write_report
+    from sgg.studies.trials import Trials
+
+    plan = Plan.of(task or ["predcls", "sgcls"], corruption or [], severity or [], curve or [], seed)  # type: ignore[arg-type]
+    for name in plan.tasks:
+        require_choice("--task", name, Task)
+    loaded = [(str(path), load(path, device=device)) for path in runs]
+    if not task and any(run.predictor.tasks == ("sgdet",) for _, run in loaded):
+        plan = replace(plan, tasks=["sgdet"])
+    dataset = load_dataset(data, images=images)
+    truth = (with_validation(dataset) if split == "val" else dataset).require_split(split)
+    if not len(truth.edge_type):
+        raise InputError(f"{dataset.source}: the {split} split has no relation to find")
+    study = Robustness(loaded, plan, Trials(truth, out / "matches"), seed)
+    prepare_folder(out, FILES, inputs=dataset_files(data))
+    results = {"split": split, **study.measure()}
+    write_report(out, study, results)
+    if as_json:
+        print_json(results)
+    else:
+        for section in main_tables(results):
+            section.print()
+    note(f"wrote {out / PAGE}, with JSON and CSV beside it")
+
+
+@app.command()
+def fidelity(
+    run: RunPath,
+    data: options.Data,
+    out: Out,
+    boxes: Annotated[bool, typer.Option("--boxes", help="Also train the box predictor, and measure it.")] = False,
+    split: ScoredSplit = "test",
+    seed: options.Seed = 0,
+    images: options.Images = None,
+    device: DeviceOption = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Measure how like real features those of a run's generator are, and draw both."""
+    from graphs.datasets import dataset_files, load_dataset
+    from graphs.outputs import prepare_folder
+    from graphs.splits import with_validation
+    from sgg import load
+    from sgg.studies.fidelity import Fidelity, box_fidelity
+    from sgg.studies.fidelity_report import FILES, PAGE, tables, write_report
+
+    loaded, dataset = load(run, device=device), load_dataset(data, images=images)
+    dataset = with_validation(dataset) if split == "val" else dataset
+    study = Fidelity.of(loaded, dataset, split=split, seed=seed)
+    prepare_folder(out, FILES, inputs=dataset_files(data))
+    results = {"split": split, **study.scores()}
+    results |= {"boxes": box_fidelity(loaded, dataset, split=split, seed=seed)} if boxes else {}
+    write_report(out, study, results)
+    if as_json:
+        print_json(results)
+    else:
+        for section in tables(results):
+            section.print()
+    note(f"wrote {out / PAGE}, with JSON and pictures beside it")
+
+
+@app.command()
+def experiment(
+    file: Annotated[Path, typer.Argument(metavar="FILE.toml", help="Variants, seeds and evaluations.")],
+    data: Annotated[Path, typer.Option(metavar="DATA", help="A graph file or a dataset's folder.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For runs and reports. Experiments may share it.")],
+    preset: Annotated[Preset | None, typer.Option(help="In place of the file's.")] = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings for every variant.")] = None,
+    vectors: Annotated[str | None, typer.Option(help=options.VECTORS_HELP)] = None,
+    seed: Annotated[
+        list[int] | None, typer.Option(min=0, max=2**32 - 1, help="Repeat it. In place of the file's.")
+    ] = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="VARIANT", help="Repeat it. By default all.")] = None,
+    split: Annotated[options.Split | None, typer.Option(help="In place of the file's.")] = None,
+    images: options.Images = None,
+    device: DeviceOption = "auto",
+) -> None:
+    """Train and evaluate what an experiment lacks, and report means, spreads and intervals."""
+    from graphs.datasets import dataset_files, load_dataset
+    from graphs.outputs import prepare_folder
+    from sgg.settings import Settings, read_toml
+    from sgg.studies.experiment import Laboratory
+    from sgg.studies.experiment_file import Experiment
+    from sgg.studies.experiment_report import print_experiment, report_names, write_report
+
+    overrides = read_toml(config) if config else {}
+    Settings().updated(overrides, source=str(config))  # so that a fault in that file is reported as its own
+    plan = Experiment.read(
+        file, preset=preset, overrides=overrides | ({"vectors": vectors} if vectors else {}), seeds=seed or ()
+    )
+    plan = replace(plan, split=split or plan.split)
+    variants = plan.only(only or ())
+    laboratory = Laboratory(load_dataset(data, images=images), out, split=plan.split, device=device)
+    names = report_names(file.stem, plan.split)
+    prepare_folder(out, names, inputs=[file, *dataset_files(data)])
+    rows = laboratory.run(variants)
+    write_report([out / name for name in names], plan, rows, images=len(laboratory.trials.truth))
+    print_experiment(plan, rows)
+    note(f"wrote {', '.join(names)} in {out}")

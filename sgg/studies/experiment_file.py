@@ -1,0 +1,132 @@
+"""An experiment's TOML file. docs/experiments.md describes it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
+
+from graphs.errors import InputError, describe, nearest_names
+from graphs.options import Split
+from perturb.corruptions import NAMES, Corruption
+from sgg.choices import Debias, Preset, Task
+from sgg.network import model_class
+from sgg.settings import PRESETS, Settings, read_toml
+
+Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Evaluation(_Strict):
+    """One column of the table."""
+
+    task: Task = "sgcls"
+    measure: str = Field(default="R@50", pattern=r"^((ng)?m?R@(20|50|100)|fidelity)$")
+    subset: Literal["all", "zero_shot", "10_shot", "100_shot"] = "all"
+    corruptions: list[str] | Literal["all"] = []  # the mean over these; none means clean images
+    severity: int = 5
+
+    def conditions(self) -> Sequence[Corruption | None]:
+        names = NAMES if self.corruptions == "all" else self.corruptions
+        return [Corruption(name, self.severity) for name in names] or [None]
+
+
+class _Variant(_Strict):
+    model_config = ConfigDict(extra="allow")  # the other keys are settings
+
+    seeds: Seeds | None = None
+    baseline: str | None = None
+    evaluations: list[str] | None = None
+    reweight: NonNegativeFloat = 0
+    debias: Debias = "none"
+
+
+class _File(_Strict):
+    title: str | None = None
+    preset: Preset = "default"
+    split: Split = "test"
+    seeds: Seeds = [0, 1, 2]
+    settings: dict[str, Any] = {}
+    variants: dict[str, _Variant] = Field(min_length=1)
+    evaluations: dict[str, Evaluation] = Field(min_length=1)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One row of the table."""
+
+    settings: Settings
+    seeds: Sequence[int]
+    baseline: str
+    evaluations: Mapping[str, Evaluation]
+    reweight: float
+    debias: Debias
+
+
+@dataclass(frozen=True)
+class Experiment:
+    title: str
+    split: Split
+    variants: Mapping[str, Variant]
+    evaluations: Mapping[str, Evaluation]
+
+    @classmethod
+    def read(
+        cls,
+        path: Path,
+        *,
+        preset: Preset | None = None,
+        overrides: Mapping[str, Any] | None = None,
+        seeds: Sequence[int] = (),
+    ) -> "Experiment":
+        """A variant changes the file's settings, which change the preset. `overrides` and `seeds` come last."""
+        try:
+            file = _File.model_validate(read_toml(path))
+        except ValidationError as error:
+            raise InputError(f"{path}: {describe(error)}") from None
+        for name, evaluation in file.evaluations.items():
+            try:
+                evaluation.conditions()
+            except InputError as error:
+                raise InputError(f"{path}, evaluation {name!r}: {error}") from None
+        common, variants = PRESETS[preset or file.preset].updated(file.settings, source=f"{path}, [settings]"), {}
+        for name, entry in file.variants.items():
+            place, changes = f"{path}, variant {name!r}", entry.model_extra or {}
+            if "seed" in changes or "seed" in file.settings:
+                raise InputError(f"{place}: list the seeds as `seeds = [...]`, not as the setting `seed`")
+            settings = common.updated(changes, source=place).updated(overrides or {}, source="options")
+            baseline = _known(entry.baseline or next(iter(file.variants)), file.variants, place)
+            wanted = [_known(key, file.evaluations, place) for key in entry.evaluations or file.evaluations]
+            evaluations = {
+                key: file.evaluations[key] for key in wanted if _applies(file.evaluations[key], settings, place)
+            }
+            if entry.debias != "none" and settings.model in ("freq", "egtr"):
+                raise InputError(f"{place}: {settings.model} has no context whose effect debias could take out")
+            its_seeds = list(dict.fromkeys(seeds or entry.seeds or file.seeds))
+            variants[name] = Variant(settings, its_seeds, baseline, evaluations, entry.reweight, entry.debias)
+        return cls(file.title or path.stem, file.split, variants, file.evaluations)
+
+    def only(self, names: Sequence[str]) -> dict[str, Variant]:
+        """These variants, or with no names all, in the file's order."""
+        wanted = {_known(name, self.variants, "--only") for name in names}
+        return {name: variant for name, variant in self.variants.items() if name in wanted or not wanted}
+
+
+def _applies(evaluation: Evaluation, settings: Settings, place: str) -> bool:
+    try:
+        model_class(settings.model)
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+    if evaluation.measure == "fidelity":
+        return settings.uses_gan
+    return settings.model != "egtr" or evaluation.task == "sgdet"
+
+
+def _known(name: str, names: Mapping[str, Any], place: str) -> str:
+    if name not in names:
+        raise InputError(f"{place}: the file defines no {name!r}; nearest: {nearest_names(name, names)}")
+    return name

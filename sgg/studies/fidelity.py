@@ -1,0 +1,144 @@
+"""Real and generated features of held-out graphs (Knyazev et al., 2021, Table 3 and appendix B.7)."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from generator.box_predictor import train_box_predictor
+from generator.fidelity import box_scores, manifold_scores
+from graphs.boxes import union
+from graphs.console import progress
+from graphs.errors import InputError
+from graphs.graph_set import GraphSet
+from graphs.images import with_image_sizes
+from sgg.features.photos import photos_of
+from sgg.features.pooling import roi_align
+from sgg.inputs import network_input
+from sgg.runs import Run
+from sgg.training.gan import Gan
+
+KINDS = ("node", "edge", "global")
+SOURCES = ("real", "fake", "pasted")
+MOST_IMAGES, MOST_SAMPLES, FEW_SAMPLES = 10_000, 5_000, 20
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    """Half of the held-out images give the reference; the other half, and its zero-shot part, are compared with that.
+
+    A feature is the mean of a map over an object's box, over the box around a related pair, or over the whole image.
+    """
+
+    run: Run
+    gan: Gan
+    reference: GraphSet
+    compared: dict[str, GraphSet]  # under "test" and "zero_shot"
+    seed: int
+
+    @classmethod
+    def of(cls, run: Run, dataset: GraphSet, *, split: str = "test", seed: int = 0) -> "Fidelity":
+        if not run.settings.uses_gan:
+            raise InputError(f"{run.folder.path} has no generator; train with --augment gan or graphn")
+        gan = Gan.load(run.folder.gan, run.settings.gan, run.knowledge, map_shape=run.description.map_shape)
+        graphs = known_part(dataset.require_split(split), run)
+        if len(graphs) < 2:
+            raise InputError(
+                f"{dataset.source}: the {split} split needs at least 2 images with objects that the run knows"
+            )
+        order = torch.randperm(len(graphs), generator=torch.Generator().manual_seed(seed))[:MOST_IMAGES]
+        reference, test = (with_image_sizes(graphs.select(half)) for half in order.tensor_split(2))
+        compared = {"test": test, "zero_shot": zero_shot_part(test, run, split)}
+        return cls(run, gan.to(run.predictor.maps.device).eval(), reference, compared, seed)
+
+    def scores(self) -> dict[str, Any]:
+        """For each kind, the measures of each source and subset; and `samples`, the size to which its sets are cut."""
+        scores: dict[str, Any] = {"samples": {}}
+        for kind in KINDS:
+            sets = {name: features[kind] for name, features in self.features.items()}
+            # The measures depend on the sets' sizes. A set too small to say much does not shrink the others.
+            sizes = [len(rows) for rows in sets.values()]
+            size = min(MOST_SAMPLES, min((size for size in sizes if size >= FEW_SAMPLES), default=max(sizes)))
+            reference, *others = (rows[self._shuffled(len(rows))[:size]] for rows in sets.values())
+            scores[kind] = {
+                name: manifold_scores(reference, rows) for name, rows in zip([*sets][1:], others, strict=True)
+            }
+            scores["samples"][kind] = size
+        return scores
+
+    @cached_property
+    def features(self) -> dict[str, dict[str, Tensor]]:
+        """Of each kind: for "reference", then for "real_test", "real_zero_shot", "fake_test" and so on."""
+        sets = {"reference": (self.reference, "real")} | {
+            f"{source}_{subset}": (graphs, source) for source in SOURCES for subset, graphs in self.compared.items()
+        }
+        with torch.random.fork_rng(devices=[device] if (device := self.gan.mean.device).type == "cuda" else []):
+            torch.manual_seed(self.seed)
+            return {name: self._pooled(*entry) for name, entry in progress(sets.items(), "Pooling features")}
+
+    @torch.no_grad()
+    def maps(self, graphs: GraphSet, source: str) -> Tensor:
+        """[G, C, H, W] for graphs that have objects."""
+        if source == "real":
+            return self.run.predictor.maps(photos_of(graphs))
+        scene = self._scene(graphs)
+        if source == "pasted" or self.gan.generator is None:
+            return self.gan.restored(self.gan.pasted(scene))
+        return self.gan.restored(self.gan.generator(scene, self.gan.patches_for(scene)))
+
+    def _pooled(self, graphs: GraphSet, source: str) -> dict[str, Tensor]:
+        parts = {kind: [torch.zeros(0, len(self.gan.mean))] for kind in KINDS}
+        for part in graphs.chunks(16):
+            maps, scene = self.maps(part, source), self._scene(part)
+            subject, target = scene.edge_index
+            regions = {
+                "node": (scene.map_boxes, scene.batch),
+                "edge": (union(scene.map_boxes[subject], scene.map_boxes[target]), scene.batch[subject]),
+                "global": (torch.nn.functional.pad(scene.map_extent, (2, 0)), scene.batch.unique()),
+            }
+            for kind, (boxes, image) in regions.items():
+                parts[kind].append(roi_align(maps, boxes, image, 1).flatten(1).cpu())
+        return {kind: torch.cat(rows) for kind, rows in parts.items()}
+
+    def _scene(self, graphs: GraphSet) -> Any:
+        maps = self.run.predictor.maps
+        scene = network_input(graphs, given_labels=graphs.y, pairs=graphs.edge_index, framing=maps.backbone.framing)
+        return scene.update({"edge_type": graphs.edge_type}).to(maps.device)
+
+    def _shuffled(self, count: int) -> Tensor:
+        return torch.randperm(count, generator=torch.Generator().manual_seed(self.seed))
+
+
+def mean_score(scores: dict[str, Any]) -> float | None:
+    return None if None in scores.values() else fmean(scores.values())
+
+
+def box_fidelity(run: Run, dataset: GraphSet, *, split: str, seed: int) -> dict[str, Any]:
+    """Table 9, for a box predictor trained on the dataset's training split as the run's would be."""
+    training, test = (with_image_sizes(known_part(dataset.require_split(name), run)) for name in ("train", split))
+    predictor = train_box_predictor(training, steps=run.settings.gan.box_steps, seed=run.settings.seed)
+    subsets = {"test": test, "zero_shot": zero_shot_part(test, run, split)}
+    return {name: box_scores(predictor, training, graphs, seed=seed) for name, graphs in subsets.items()}
+
+
+def known_part(graphs: GraphSet, run: Run) -> GraphSet:
+    """In the run's vocabulary, without the objects and relations that it has no name for, and without empty graphs."""
+    graphs = graphs.require_labels().in_vocabulary(run.vocabulary)
+    graphs = graphs.with_objects(graphs.y < len(run.vocabulary.objects))
+    return _with_objects_left(
+        graphs.with_relations((graphs.edge_type < len(run.vocabulary.predicates)).nonzero()[:, 0])
+    )
+
+
+def zero_shot_part(graphs: GraphSet, run: Run, split: str) -> GraphSet:
+    """The relations whose triplet training lacks, with their objects."""
+    graphs = graphs.with_relations((run.counts(split).of_relations(graphs) == 0).nonzero()[:, 0])
+    is_related = torch.bincount(graphs.edge_index.flatten(), minlength=len(graphs.y)) > 0
+    return _with_objects_left(graphs.with_objects(is_related))
+
+
+def _with_objects_left(graphs: GraphSet) -> GraphSet:
+    return graphs.select(graphs.node_ptr.diff().nonzero()[:, 0])

@@ -1,0 +1,96 @@
+"""Evaluating many runs under many corruptions, with each image's map computed once, and nothing done twice."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from graphs.console import note, progress
+from graphs.graph_set import GraphSet
+from graphs.images import with_image_sizes
+from perturb.corruptions import Corruption
+from sgg.choices import Task
+from sgg.evaluation.evaluate import match
+from sgg.evaluation.recall import Recall
+from sgg.features.photos import photos_of
+from sgg.inputs import refuse_crowded
+from sgg.prediction import batches_with_maps
+from sgg.run_folder import read_tensors, write_tensors
+from sgg.runs import Run
+from sgg.training.train import graph_digest
+
+BATCH_SIZE = 16
+
+
+class Trial(NamedTuple):
+    run: Run
+    task: Task
+    corruption: Corruption | None = None
+
+
+class Trials:
+    """Keeps each trial's matches in a file of `folder`, named after all that decides them."""
+
+    def __init__(self, truth: GraphSet, folder: Path) -> None:
+        refuse_crowded(truth.require_labels())
+        self.truth, self.folder = with_image_sizes(truth), folder
+        self._digest = dataset_digest(self.truth)
+        self._run_digest = cache(lambda run: run.digest())
+
+    def complete(self, trials: Iterable[Trial]) -> None:
+        """Carry out those that are not stored yet."""
+        passes: defaultdict[tuple[str, Corruption | None], list[Trial]] = defaultdict(list)
+        for trial in trials:
+            trial.run.predictor.require_task(trial.task)
+            if not self._path(trial).is_file():
+                passes[trial.run.predictor.maps.backbone.key, trial.corruption].append(trial)
+        for number, ((_, corruption), sharing) in enumerate(passes.items(), start=1):
+            title = f"{corruption.name} at severity {corruption.severity}" if corruption else "clean images"
+            note(f"pass {number}/{len(passes)}: {title}")
+            self._one_pass(sharing, corruption, title)
+
+    def recall(self, trial: Trial) -> Recall:
+        """Of a trial that is complete."""
+        stored, recall = read_tensors(self._path(trial))[0], Recall(self.truth)
+        recall.ranks, recall.covered = stored["ranks"].long(), stored.get("covered")
+        return recall
+
+    def hits(self, trials: Sequence[Trial], key: str) -> Tensor:
+        """[E] in what share of these trials each true relation is found, under a key such as `ngR@50`."""
+        row, most = int(key.startswith("ng")), int(key.partition("@")[2])
+        return torch.stack([self.recall(trial).ranks[row] < most for trial in trials]).double().mean(dim=0)
+
+    def _one_pass(self, trials: Sequence[Trial], corruption: Corruption | None, title: str) -> None:
+        recalls, source = [Recall(self.truth) for _ in trials], trials[0].run.predictor.maps
+        detects = any(trial.task == "sgdet" for trial in trials)
+        batches = batches_with_maps(self.truth, source, BATCH_SIZE, corruption, detects=detects)
+        for part, photos, maps in progress(batches, title, total=-(-len(self.truth) // BATCH_SIZE)):
+            detections: dict[str, list[Tensor]] = {}
+            for (run, task, _), recall in zip(trials, recalls, strict=True):
+                if (key := _detector_key(run, task)) not in detections:
+                    detections[key] = run.predictor.detections(photos, task)
+                match(recall, run.predictor(part, maps, task=task, detections=detections[key]), task)
+        for trial, recall in zip(trials, recalls, strict=True):
+            covered = {} if recall.covered is None else {"covered": recall.covered}
+            write_tensors(self._path(trial), {"ranks": recall.ranks.to(torch.uint8), **covered})
+
+    def _path(self, trial: Trial) -> Path:
+        run, task, corruption = trial
+        options = float(run.predictor.reweight), run.predictor.debias, _detector_key(run, task)
+        key = json.dumps([self._digest, self._run_digest(run), task, corruption and corruption.key(), *options])
+        return self.folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.safetensors"
+
+
+def dataset_digest(graphs: GraphSet) -> str:
+    """Of the graphs and their images' content."""
+    return hashlib.sha256(" ".join([graph_digest(graphs), *(p.key() for p in photos_of(graphs))]).encode()).hexdigest()
+
+
+def _detector_key(run: Run, task: Task) -> str:
+    return run.predictor.detector.key if run.predictor.uses_detector(task) else ""

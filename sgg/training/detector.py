@@ -1,0 +1,173 @@
+"""Fine-tuning a Hugging Face detector on a dataset's own classes."""
+
+import json
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import ImageOps
+from torch import nn
+from torchvision.ops import box_convert
+
+from graphs.boxes import area, to_unit
+from graphs.console import note, progress
+from graphs.errors import InputError
+from graphs.files import PARTIAL, require_empty_folder, write_text
+from graphs.graph_set import GraphSet
+from graphs.hub import loading
+from graphs.images import read_image, with_image_sizes
+from graphs.splits import with_splits, with_validation
+from sgg.choices import DEFAULT_DETECTOR, Device
+from sgg.devices import pick_device
+from sgg.evaluation.matching import overlapping
+from sgg.features.detector import best_boxes, detector_input, renamed_head, with_detections
+from sgg.features.pretrained import Pretrained
+from sgg.training.flips import Mirror
+from sgg.training.step import warm_cosine
+
+BATCH_SIZE = 4
+HEAD_RATE_FACTOR, BACKBONE_RATE_FACTOR = 30, 0.1
+_CLASS_HEADS = ("class", "score_head")  # in the names of DETR's, YOLOS's and RT-DETR's
+
+
+def train_detector(
+    dataset: GraphSet,
+    out: Path | str,
+    *,
+    detector: str = DEFAULT_DETECTOR,
+    epochs: int = 10,
+    side: int = 480,
+    learning_rate: float = 5e-5,
+    train_backbone: bool = False,
+    seed: int = 0,
+    device: Device = "auto",
+) -> None:
+    """Write a folder that `--detector` and transformers open, with the epoch that names most validation objects.
+
+    Args:
+        side: The most pixels on an image's short side.
+        learning_rate: Of the transformer. The class head learns faster, and the backbone, if at all, slower.
+    """
+    out = Path(out)
+    require_empty_folder(out)
+    if not (epochs >= 1 and side >= 32 and 0 < learning_rate < 1):
+        raise InputError("epochs must be at least 1, side at least 32, and the learning rate between 0 and 1")
+    seen = with_validation(with_splits(dataset)).in_split("train", "val").require_labels()
+    seen = with_image_sizes(seen.in_vocabulary(seen.used_vocabulary()))
+    seen = seen.with_objects(area(to_unit(seen.boxes, seen.image_size[seen.node_graph])) > 0)
+    training, validation = seen.require_split("train"), seen.in_split("val")
+    if not len(training.y):
+        raise InputError(f"{dataset.source}: the training split has no box to learn from")
+    for path in progress(seen.image_path, "Checking images"):
+        read_image(path)
+
+    place = pick_device(device)
+    with torch.random.fork_rng(devices=[place] if place.type == "cuda" else []):
+        torch.manual_seed(seed)
+        pupil = _Pupil.of(Pretrained(detector), seen.vocabulary.objects, side, place)
+        optimiser = pupil.optimiser(learning_rate, train_backbone)
+        steps = epochs * -(-len(training) // BATCH_SIZE)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: warm_cosine((step + 0.5) / steps))
+        history: list[dict[str, Any]] = []
+        for epoch in range(epochs + 1):  # epoch 0 measures the untrained head
+            loss = pupil.learn(training, optimiser, schedule, f"Epoch {epoch}/{epochs}") if epoch else None
+            record = {"epoch": epoch, "loss": loss, **pupil.recall(validation)}
+            is_best = all(record["named"] >= earlier["named"] for earlier in history[1:])
+            history.append(record | {"kept": is_best and epoch > 0})
+            if history[-1]["kept"]:
+                pupil.save(out)
+            if epoch:
+                write_text(out / "metrics.jsonl", "".join(json.dumps(line) + "\n" for line in history))
+            note(
+                f"epoch {epoch}/{epochs}: {f'loss {loss:.2f}' if epoch else 'untrained'}, val boxes covered "
+                f"{record['covered']:.1f}%, also named {record['named']:.1f}%{', kept' * history[-1]['kept']}"
+            )
+
+
+@dataclass
+class _Pupil:
+    network: Any
+    processor: Any
+    side: int
+
+    @classmethod
+    def of(cls, files: Pretrained, names: tuple[str, ...], side: int, device: torch.device) -> "_Pupil":
+        from transformers import AutoImageProcessor, AutoModelForObjectDetection
+
+        given, processor = files.load_network(AutoModelForObjectDetection), files.load(AutoImageProcessor)
+        labels = {"id2label": dict(enumerate(names)), "label2id": {name: row for row, name in enumerate(names)}}
+        network = files.load_network(AutoModelForObjectDetection, **labels, ignore_mismatched_sizes=True)
+        heads = {name: renamed_head(rows, given.config, names) for name, rows in _class_heads(given).items()}
+        network.load_state_dict(heads, strict=False)
+        if shortest := processor.size.get("shortest_edge"):
+            processor.size = {"shortest_edge": min(side, shortest), "longest_edge": min(side, shortest) * 5 // 3}
+        return cls(network.to(device), processor, side)
+
+    def optimiser(self, rate: float, train_backbone: bool) -> torch.optim.Optimizer:
+        groups: dict[float, list[nn.Parameter]] = {1: [], HEAD_RATE_FACTOR: [], BACKBONE_RATE_FACTOR: []}
+        heads = _class_heads(self.network)
+        for name, weight in self.network.named_parameters():
+            if "backbone" in name and not train_backbone:
+                weight.requires_grad_(False)
+            elif weight.requires_grad:
+                factor = HEAD_RATE_FACTOR if name in heads else BACKBONE_RATE_FACTOR if "backbone" in name else 1
+                groups[factor].append(weight)
+        scaled = [{"params": weights, "lr": rate * factor} for factor, weights in groups.items()]
+        return torch.optim.AdamW(scaled, weight_decay=1e-4, fused=True)
+
+    def learn(self, graphs: GraphSet, optimiser: torch.optim.Optimizer, schedule: Any, title: str) -> float:
+        """One epoch; the mean loss. Images go through one at a time, so that none is padded."""
+        self.network.train()
+        for layer in self.network.modules():
+            if isinstance(layer, nn.BatchNorm2d):  # one image is no batch
+                layer.eval()
+        mirror, total = Mirror(graphs.vocabulary.objects, graphs.vocabulary.predicates), 0.0
+        for rows in progress(torch.randperm(len(graphs)).split(BATCH_SIZE), title):
+            batch, flipped = mirror(graphs.select(rows).with_relations(torch.arange(0)), torch.rand(len(rows)) < 0.5)
+            for graph, is_flipped in zip(batch, flipped, strict=True):
+                image, device = read_image(graph.image_path), self.network.device
+                boxes = box_convert(to_unit(graph.boxes, graph.image_size), "xyxy", "cxcywh")
+                inputs = detector_input(self.processor, ImageOps.mirror(image) if is_flipped else image, self.side)
+                labels = [{"class_labels": graph.y.to(device), "boxes": boxes.to(device)}]
+                try:
+                    loss = self.network(**inputs.to(device), labels=labels).loss
+                except ValueError as error:  # transformers' matcher, on boxes that are NaN
+                    raise InputError(
+                        f"training stopped: {error!s:.80}. A lower --learning-rate usually helps"
+                    ) from None
+                (loss / len(rows)).backward()
+                total += loss.item()
+            nn.utils.clip_grad_norm_(self.network.parameters(), 0.1)
+            optimiser.step()
+            optimiser.zero_grad()
+            schedule.step()
+        return total / len(graphs)
+
+    @torch.no_grad()
+    def recall(self, truth: GraphSet) -> dict[str, Any]:
+        """The percentages of true objects that a detection covers, and covers under the right name."""
+        covered = named = 0
+        for graph in progress(truth.chunks(1), "Validating", total=len(truth)):
+            inputs = detector_input(self.processor, read_image(graph.image_path[0]), self.side)
+            boxes, scores, labels = best_boxes(self.processor, self.network.eval()(**inputs.to(self.network.device)))
+            found, true, _ = overlapping(with_detections(graph, [torch.cat([boxes, scores[:, None]], dim=1)]), graph)
+            covered, named = covered + len(true.unique()), named + len(true[labels[found] == graph.y[true]].unique())
+        return {"covered": 100 * covered / max(len(truth.y), 1), "named": 100 * named / max(len(truth.y), 1)}
+
+    def save(self, out: Path) -> None:
+        """Each file is replaced whole; config.json, which makes the folder a model, comes last."""
+        out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=out) as scratch, loading(str(out)):
+            self.network.save_pretrained(scratch)
+            self.processor.save_pretrained(scratch)
+            for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == "config.json"):
+                file.chmod(Path(scratch, "config.json").stat().st_mode)  # safetensors leaves a file to its owner
+                file.replace(out / file.name)
+
+
+def _class_heads(network: Any) -> dict[str, torch.Tensor]:
+    rows = network.config.num_labels, network.config.num_labels + 1
+    weights = network.state_dict().items()
+    return {name: w for name, w in weights if any(part in name for part in _CLASS_HEADS) and w.ndim and len(w) in rows}

@@ -1,0 +1,95 @@
+"""Starting from another run, under the same vocabulary or a new one."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from graphs.errors import InputError
+from graphs.graph_set import GraphSet
+from graphs.vocabulary import UNLABELLED, positions
+from graphs.word_vectors import embed_names
+from sgg.knowledge import Knowledge
+from sgg.layers.labels import FromTrainingData
+from sgg.run_folder import Description, RunFolder, read_tensors
+from sgg.settings import Settings
+
+# Any other value would leave trained layers without a place.
+_FIXED = (
+    *("model", "backbone", "node_patch", "edge_patch", "node_geometry", "region_layers", "node_width", "edge_width"),
+    *("hidden_width", "object_layers", "edge_layers", "refine_head", "predicate_width"),
+    *("pair_geometry", "pair_labels", "pair_rivalry", "pair_similarity"),
+)
+_PROBES = 20
+
+
+@dataclass(frozen=True)
+class Parent:
+    """The run that training starts from."""
+
+    folder: RunFolder
+    description: Description
+    knowledge: Knowledge
+    weights: dict[str, Tensor]
+
+    @classmethod
+    def open(cls, folder: RunFolder) -> "Parent":
+        description = folder.description()
+        return cls(folder, description, folder.knowledge(description), read_tensors(folder.weights)[0])
+
+    def require_fit(self, settings: Settings) -> None:
+        for name in _FIXED:
+            if (value := getattr(settings, name)) != (before := getattr(self.description.settings, name)):
+                raise InputError(f"{self.folder.path} has {name} = {before!r}, so a run from it cannot have {value!r}")
+
+    def knowledge_of(self, seen: GraphSet, source: str) -> Knowledge:
+        """The new graphs' knowledge, in this run's space of word vectors. `source` is read only for new names."""
+        old, names = self.knowledge, seen.vocabulary
+        objects, predicates = self._rows(names.objects, "objects"), self._rows(names.predicates, "predicates")
+        if UNLABELLED in objects or UNLABELLED in predicates:
+            probes = old.vocabulary.objects[:_PROBES]
+            embedded = embed_names(names.objects, source, optional=(*names.predicates, *probes))
+            vectors, found = embedded.tensor_split([-len(probes)])
+            known = old.vectors[:_PROBES].any(dim=1) & found.any(dim=1)
+            if found.size(1) != old.vectors.size(1) or not found[known].allclose(
+                old.vectors[:_PROBES][known], atol=0.01
+            ):
+                trained = self.description.settings.vectors
+                raise InputError(f"{source} is not the word vectors of {self.folder.path}, which are {trained}")
+        else:
+            vectors = torch.cat([old.vectors[objects], old.predicate_vectors[predicates]])
+        return replace(Knowledge.of(seen, vectors), vector_centre=old.vector_centre)
+
+    @torch.no_grad()
+    def hand_down(self, network: nn.Module, knowledge: Knowledge, settings: Settings) -> None:
+        """Copy what this run has learned into a fresh network. Rows follow their names."""
+        before, counts = self.knowledge.train_counts, knowledge.train_counts
+        is_same = before.vocabulary == counts.vocabulary and torch.equal(before.triplets, counts.triplets)
+        for prefix, layer in network.named_modules():
+            # Objectness suits the features only while both train together.
+            is_stale = prefix == "objectness" and settings.task != "sgdet"
+            if is_stale or (isinstance(layer, FromTrainingData) and not is_same):
+                continue
+            for name, tensor in (*layer.named_parameters(prefix, False), *layer.named_buffers(prefix, False)):
+                if name in self.weights and hasattr(layer, "named_rows"):
+                    self._copy_rows(layer, tensor, self.weights[name].to(tensor), knowledge)
+                elif name in self.weights and self.weights[name].shape == tensor.shape:
+                    tensor.copy_(self.weights[name])
+
+    def _copy_rows(self, layer: nn.Module, new: Tensor, old: Tensor, knowledge: Knowledge) -> None:
+        """A new name starts from its nearest old one in a classifier, and from its own vector in an embedding."""
+        kind, first = vars(layer)["named_rows"]
+        source, old_names = (
+            self._rows(getattr(knowledge.vocabulary, kind), kind),
+            getattr(self.knowledge.vocabulary, kind),
+        )
+        if isinstance(layer, nn.Linear):
+            field = "vectors" if kind == "objects" else "predicate_vectors"
+            similarity, nearest = (getattr(knowledge, field) @ getattr(self.knowledge, field).T).max(dim=1)
+            source = torch.where((source == UNLABELLED) & (similarity > 0), nearest, source)
+        rows = (source != UNLABELLED).nonzero()[:, 0]
+        new[:first], new[first + len(source) :] = old[:first], old[first + len(old_names) :]
+        new[first + rows] = old[first + source[rows]]
+
+    def _rows(self, names: tuple[str, ...], kind: str) -> Tensor:
+        return positions(names, getattr(self.knowledge.vocabulary, kind))

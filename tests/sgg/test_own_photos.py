@@ -1,0 +1,200 @@
+"""`predict` on images, and starting from another run."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import sgg
+from graphs import InputError, Vocabulary, from_records, read_graphs, write_graphs
+from graphs.records import to_records
+from sgg.training.loop import Loop
+
+
+def test_a_folder_s_bad_images_are_named_and_the_others_kept(cli, full_run, toy, tmp_path):
+    folder = tmp_path / "photos"
+    folder.mkdir()
+    Image.open(toy.image_path[0]).save(folder / "good.JPG")
+    Image.open(toy.image_path[1]).save(folder / "good.png")
+    Image.open(toy.image_path[1]).save(folder / "animated.jpg", "GIF")
+    (folder / "half.jpg").write_bytes((folder / "good.JPG").read_bytes()[:1500])
+    for name in ("empty.jpg", "._good.JPG", "notes.txt"):
+        (folder / name).touch()
+
+    outcome = cli("predict", full_run, folder, "--out", tmp_path / "out.jsonl", "--draw", tmp_path / "drawn")
+
+    assert outcome.status == 2
+    assert [name in outcome.err for name in ("half.jpg: unreadable", "empty.jpg: not an", "._good")] == [
+        True,
+        True,
+        False,
+    ]
+    predicted = read_graphs(tmp_path / "out.jsonl")
+    assert predicted.image_id == ["animated", "good.JPG", "good.png"]
+    assert predicted.node_ptr.diff().min() > 0
+    assert len(list((tmp_path / "drawn").iterdir())) == 3
+    assert "would replace the image" in cli("predict", full_run, folder / "good.png", "--draw", folder).err
+
+
+def test_with_no_readable_image_nothing_is_written(cli, full_run, tmp_path):
+    (tmp_path / "a.jpg").touch()
+    (tmp_path / "out.jsonl").write_bytes(b"earlier")
+
+    assert cli("predict", full_run, tmp_path / "a.jpg", "--out", tmp_path / "out.jsonl").status == 2
+    assert (tmp_path / "out.jsonl").read_bytes() == b"earlier"
+    assert "b.jpg: no such file" in cli("predict", full_run, tmp_path / "b.jpg").err
+
+
+@pytest.mark.parametrize("task", ["sgcls", "predcls"])
+def test_a_task_that_needs_boxes_is_refused_for_a_bare_photo(task, cli, full_run, toy):
+    outcome = cli("predict", full_run, toy.image_path[0], "--task", task)
+
+    assert (outcome.status, "has no boxes" in outcome.err) == (2, True)
+
+
+def test_a_phone_photo_s_boxes_and_drawing_share_the_upright_frame(cli, full_run, toy, tmp_path):
+    upright, exif = Image.open(toy.image_path[0]).crop((0, 0, 200, 120)), Image.Exif()
+    exif[274] = 6
+    for name, picture, tags in (("a", upright, b""), ("b", upright.transpose(Image.Transpose.ROTATE_90), exif)):
+        (tmp_path / name).mkdir()
+        picture.save(tmp_path / name / "photo.png", exif=tags)
+        cli(
+            "predict",
+            full_run,
+            tmp_path / name,
+            "--out",
+            tmp_path / name / "out.jsonl",
+            "--draw",
+            tmp_path / f"{name}-drawn",
+        )
+    run, boxes = sgg.load(full_run), [[150, 10, 199, 100], [0, 0, 100, 119]]
+
+    assert (tmp_path / "a/out.jsonl").read_bytes() == (tmp_path / "b/out.jsonl").read_bytes()
+    assert (tmp_path / "a-drawn/photo.png").read_bytes() == (tmp_path / "b-drawn/photo.png").read_bytes()
+    assert torch.equal(*(run.predict(tmp_path / name / "photo.png", boxes=boxes).edge_score for name in "ab"))
+
+
+def test_the_features_file_is_row_aligned_with_the_graph_file_and_python(cli, full_run, toy, tmp_path):
+    write_graphs(toy.select([1, 2]), tmp_path / "boxes.jsonl")
+    files = ["--out", tmp_path / "out.jsonl", "--features", tmp_path / "out.npz"]
+
+    outcome = cli("predict", full_run, toy.image_path[0], tmp_path / "boxes.jsonl", "--top", 7, *files)
+
+    assert outcome.status == 0, outcome.err
+    graphs, stored, run = read_graphs(tmp_path / "out.jsonl"), np.load(tmp_path / "out.npz"), sgg.load(full_run)
+    assert stored["id"].tolist() == graphs.image_id
+    assert stored["edge_index"].tolist() == graphs.edge_index.tolist()
+    for row, given in ((0, {}), (2, {"boxes": toy[2].boxes, "labels": toy[2].labels()})):
+        graph = run.predict(toy.image_path[row], top=7, features=True, **given)
+        assert graph.triplets() == graphs[row].triplets()
+        for name, ptr in (("x", "node_ptr"), ("edge_attr", "edge_ptr")):
+            assert stored[name][slice(*stored[ptr][row : row + 2])] == pytest.approx(graph[name].numpy(), abs=1e-4)
+    assert ".npz" in cli("predict", full_run, toy.image_path[0], "--features", tmp_path / "out.pt").err
+
+
+def test_reweighting_divides_by_frequency_and_leaves_no_relation_alone(full_run, toy):
+    plain, weighted = (
+        next(sgg.load(full_run, reweight=x).predictor.stream(toy, task="predcls")).predicates for x in (0, 2)
+    )
+    train = toy.in_split("train").in_vocabulary(sgg.load(full_run).vocabulary)
+    frequency = 1 + 18 * torch.bincount(train.edge_type, minlength=plain.size(1)) / len(train.edge_type)
+
+    divided = plain / frequency**2
+
+    torch.testing.assert_close(weighted, divided / (1 - plain.sum(1) + divided.sum(1))[:, None])
+
+
+def test_with_the_summed_head_tde_depends_on_neither_the_union_features_nor_freq(toy, for_model, tmp_path):
+    sgg.train(toy, tmp_path / "run", for_model("vtranse", frequency_bias=True, epochs=1))
+    predictor = sgg.load(tmp_path / "run", debias="tde").predictor
+    before = next(predictor.stream(toy, task="sgcls")).predicates
+
+    for weight in (*predictor.network.regions.edge_head.parameters(), predictor.network.model.frequency.logits):
+        weight.data += torch.randn_like(weight) / 10
+
+    torch.testing.assert_close(next(predictor.stream(toy, task="sgcls")).predicates, before)
+
+
+def test_the_stored_averages_are_exact_means_over_the_training_objects(toy, for_model, tmp_path):
+    sgg.train(toy, tmp_path / "run", for_model("imp"))
+    run = sgg.load(tmp_path / "run")
+
+    x = torch.cat([part.features[0] for part in run.beliefs(toy.in_split("train"), task="sgcls", features=True)])
+
+    torch.testing.assert_close(run.predictor.network.model.node_input[0].mean, x.mean(dim=0))
+
+
+def untrained_child(parent, dataset, folder, monkeypatch, **changes):
+    """The network that `train` hands to its first step."""
+    networks = []
+    monkeypatch.setattr(Loop, "run", lambda loop: networks.append(loop.predictor))
+    sgg.train(dataset, folder, sgg.load(parent).settings.updated(changes), start_from=parent)
+    return networks[0]
+
+
+@pytest.mark.parametrize("model", ["motifs", "vtranse", "dpl", "egtr"])
+def test_a_run_under_another_order_of_names_starts_with_its_parent_s_predictions(
+    model, toy, for_model, tmp_path, monkeypatch
+):
+    sgg.train(toy, tmp_path / "parent", for_model(model, epochs=1))
+    backwards = toy.in_vocabulary(Vocabulary(toy.vocabulary.objects[::-1], toy.vocabulary.predicates[::-1]))
+
+    child = untrained_child(tmp_path / "parent", backwards, tmp_path / "child", monkeypatch)
+
+    parent = sgg.load(tmp_path / "parent").predictor
+    before, after = (next(one.stream(toy.select([0]), task=one.tasks[0])) for one in (parent, child))
+    assert after.graphs[0].labels() == before.graphs[0].labels()
+    torch.testing.assert_close(after.predicates, before.predicates.flip(1))
+
+
+def test_new_names_need_the_parent_s_word_vectors_and_start_from_their_nearest(
+    full_run, toy, tiny, tmp_path, monkeypatch
+):
+    lines = list(to_records(toy))
+    for item in (item for line in lines for item in line["objects"] if item["label"] == "dog"):
+        item["label"] = "hound"
+    rows = Path(tiny.vectors).read_text(encoding="utf-8").splitlines()
+    (tmp_path / "more.txt").write_text(
+        "\n".join([*rows, *(f"hound{row[3:]}" for row in rows if row[:4] == "dog ")]), "utf-8"
+    )
+    (tmp_path / "other.txt").write_text("\n".join(row.replace("0.", "1.") for row in rows), "utf-8")
+
+    with pytest.raises(InputError, match="is not the word vectors of"):
+        untrained_child(full_run, from_records(lines), tmp_path / "a", monkeypatch, vectors=str(tmp_path / "other.txt"))
+    child = untrained_child(
+        full_run, from_records(lines), tmp_path / "a", monkeypatch, vectors=str(tmp_path / "more.txt")
+    )
+
+    parent = sgg.load(full_run).predictor
+    new, old = child.knowledge.vocabulary.objects.index("hound"), parent.knowledge.vocabulary.objects.index("dog")
+    assert torch.equal(child.network.object_head.weight[new], parent.network.object_head.weight[old])
+
+
+def test_a_fine_tuning_killed_before_its_first_checkpoint_resumes_without_its_parent(
+    full_run, toy, tmp_path, monkeypatch
+):
+    parent = shutil.copytree(full_run, tmp_path / "parent")
+    sgg.train(toy, tmp_path / "whole", start_from=parent)
+    with monkeypatch.context() as patch:
+        untrained_child(parent, toy, tmp_path / "killed", patch)
+    shutil.rmtree(parent)
+
+    sgg.train(toy, tmp_path / "killed", resume=True)
+
+    assert sgg.load(tmp_path / "killed").digest() == sgg.load(tmp_path / "whole").digest()
+    assert not (tmp_path / "killed/start.safetensors").exists()
+
+
+def test_a_child_keeps_its_parent_s_shape_and_its_taint(toy, tiny, tmp_path):
+    sgg.train(toy, tmp_path / "oracle", tiny.updated({"augment": "oracle", "perturbed_boxes": "test", "epochs": 1}))
+    settings = sgg.load(tmp_path / "oracle").settings.updated({"augment": "none", "perturbed_boxes": "kept"})
+
+    with pytest.raises(InputError, match="has hidden_width = 16"):
+        sgg.train(toy, tmp_path / "child", settings.updated({"hidden_width": 8}), start_from=tmp_path / "oracle")
+    sgg.train(replace(toy, source="again"), tmp_path / "child", settings, start_from=tmp_path / "oracle")
+
+    assert "upper_bound" in sgg.load(tmp_path / "child").evaluate(toy)

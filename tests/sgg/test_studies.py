@@ -1,0 +1,275 @@
+import csv
+import json
+from pathlib import Path
+from statistics import fmean, stdev
+
+import pytest
+import torch
+from PIL import Image
+
+import sgg
+from graphs import InputError, from_records, load_dataset
+from perturb import Corruption
+from sgg.evaluation.recall import Recall
+from sgg.features.backbone import Backbone
+from sgg.studies.bootstrap import Bootstrap
+from sgg.studies.experiment_file import Experiment
+from sgg.studies.trials import Trials
+from sgg.training.examples import rarity
+from sgg.training.loop import Loop
+
+EXPERIMENTS = sorted((Path(sgg.__file__).parents[1] / "experiments").rglob("*.toml"))
+HOSTILE = "=<b>$x_{$|"
+
+
+@pytest.fixture(scope="module")
+def plain_run(tmp_path_factory, toy, tiny):
+    folder = tmp_path_factory.mktemp("runs") / "<b>$x_{$"
+    sgg.train(toy, folder, tiny)
+    return folder
+
+
+def rows_of(path):
+    return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
+
+
+def test_a_corrupted_dataset_scores_as_corruption_on_the_fly_does(cli, full_run, toy, toy_folder, tmp_path):
+    damage = ["--corruption", "gaussian_noise", "--severity", 3, "--seed", 7]
+    assert cli("corrupt", toy_folder, tmp_path / "noisy", *damage).status == 0
+    noisy = load_dataset(tmp_path / "noisy")
+
+    def scores(data, *options):
+        return cli("evaluate", full_run, data, "--task", "predcls", "--json", *options).json
+
+    direct = scores(toy_folder, *damage)
+
+    assert direct.pop("corruption") == {"name": "gaussian_noise", "severity": 3, "seed": 7}
+    assert scores(tmp_path / "noisy") == direct
+    assert scores(toy_folder, "--images", tmp_path / "noisy/images") == direct
+    assert noisy.in_split("train", "val").image_path == toy.in_split("train", "val").image_path
+    first = toy.in_split("test")[0]
+    assert Image.open(first.image_path).tobytes() != Image.open(noisy.in_split("test").image_path[0]).tobytes()
+    cli("corrupt", first.image_path, tmp_path / "one.webp", *damage)
+    assert Image.open(tmp_path / "one.webp").tobytes() == Image.open(noisy.in_split("test").image_path[0]).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("out", "options", "message"),
+    [
+        ("a.png", ["--corruption", "rust"], "gaussian_noise, shot_noise"),
+        ("a.png", ["--corruption", "fog", "--severity", 6], "--severity"),
+        ("a.jpg", ["--corruption", "fog"], "lossy"),
+        (None, ["--corruption", "fog"], "is an input"),
+    ],
+)
+def test_corrupt_refuses_with_the_cause(out, options, message, cli, toy, tmp_path):
+    outcome = cli("corrupt", toy.image_path[0], tmp_path / out if out else toy.image_path[0], *options)
+
+    assert (outcome.status, message in outcome.err, list(tmp_path.iterdir())) == (2, True, []), outcome.err
+
+
+def test_robustness_equals_evaluate_shares_passes_and_goes_on(
+    cli, plain_run, full_run, toy, toy_folder, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("SGG_CACHE_GB", "0")
+    monkeypatch.setenv("SGG_CACHE", str(tmp_path / "empty"))
+    passes, backbone, one_pass = [], Backbone.__call__, Trials._one_pass
+    monkeypatch.setattr(Backbone, "__call__", lambda self, pixels: passes.append(len(pixels)) or backbone(self, pixels))
+    command = ["robustness", toy_folder, plain_run, full_run, "--out", tmp_path, "--json"]
+    command += ["--corruption", "fog", "--corruption", "pixelate", "--curve", "fog"]
+
+    def until_pixelate(self, trials, corruption, title):
+        if "pixelate" in title:
+            raise InputError("stopped")
+        one_pass(self, trials, corruption, title)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trials, "_one_pass", until_pixelate)
+        assert cli(*command).status == 2
+    first, second = cli(*command).json["runs"]
+
+    assert sum(passes) == 7 * len(toy.in_split("test")) + 2 * 3  # clean, 5 fogs and pixelate; and the figure's
+    run = sgg.load(full_run)
+    assert second["clean"]["sgcls"] == run.evaluate(toy)["all"]
+    each = [run.evaluate(toy, task="predcls", corruption=Corruption(name))["all"] for name in ("fog", "pixelate")]
+    assert second["by_corruption"]["fog"]["5"]["predcls"] == each[0]
+    assert second["corrupted"]["predcls"] == pytest.approx({key: fmean(one[key] for one in each) for key in each[0]})
+    for key in ("R@50", "mR@50"):
+        gain, levels = second["gain"]["predcls"][key], [entry["corrupted"]["predcls"][key] for entry in (first, second)]
+        assert [gain["points"], gain["relative"]] == pytest.approx(
+            [levels[1] - levels[0], 100 * (levels[1] / levels[0] - 1)]
+        )
+        assert gain["interval"][0] <= gain["points"] <= gain["interval"][1]
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert ("<b>" in page, "&lt;b&gt;$x" in page, page.count("data:image/png")) == (False, True, 2)
+    assert len(rows_of(tmp_path / "robustness.csv")) == 2 * 2 * (2 + 6)
+
+
+def test_a_changed_run_or_image_is_never_given_stored_matches(cli, toy, tiny, tmp_path):
+    command = ["robustness", tmp_path / "data", tmp_path / "run", "--out", tmp_path / "out", "--corruption", "fog"]
+    cli("corrupt", Path(toy.source), tmp_path / "data", "--corruption", "contrast", "--severity", 1)
+    sgg.train(toy, tmp_path / "run", tiny.updated({"epochs": 1}))
+    counts = [cli(*command).err.count("pass "), cli(*command).err.count("pass ")]
+    (tmp_path / "run").rename(tmp_path / "earlier")
+    sgg.train(toy, tmp_path / "run", tiny.updated({"epochs": 1, "seed": 1}))
+    counts.append(cli(*command).err.count("pass "))
+    path = next((tmp_path / "data/images").iterdir())
+    Image.open(path).rotate(180).save(path)
+
+    assert [*counts, cli(*command).err.count("pass ")] == [2, 0, 2, 2]
+
+
+@pytest.mark.parametrize("key", ["R@50", "mR@50"])
+def test_a_bootstrap_draw_equals_the_scorer_on_the_images_drawn(key, toy):
+    recall, generator = Recall(toy), torch.Generator().manual_seed(0)
+    recall.ranks = torch.randint(100, recall.ranks.shape, generator=generator)
+    drawn = torch.randint(len(toy), (9,), generator=generator)
+    again = Recall(toy.select(drawn))
+    again.ranks = torch.cat([recall.ranks[:, toy.edge_graph == row] for row in drawn], dim=1)
+
+    bootstrap = Bootstrap(toy, toy.edge_type >= 0, mean_recall=key == "mR@50")
+
+    weights = torch.bincount(drawn, minlength=len(toy))[None].double()
+    assert bootstrap.recall(recall.ranks[0] < 50, weights).item() == pytest.approx(again.overall()[key])
+
+
+def test_the_interval_is_paired_has_the_normal_width_and_widens_with_seeds():
+    box, relation = {"label": "a", "box": [0, 0, 9, 9]}, {"subject": 0, "predicate": "on", "object": 1}
+    truth = from_records([{"id": row, "objects": [box, box], "relations": [relation]} for row in range(400)])
+    bootstrap, half, none = (
+        Bootstrap(truth, truth.edge_type >= 0, mean_recall=False),
+        torch.arange(400.0) % 2,
+        torch.zeros(400),
+    )
+
+    assert bootstrap.difference({0: half, 1: none}, {0: half, 1: none}) == (0, 0, 0)
+    assert bootstrap.difference({0: half}, {0: none}) == pytest.approx((50, 50 - 4.9, 50 + 4.9), abs=0.5)
+    assert bootstrap.difference({0: none, 1: none + 1}, {0: none}) == pytest.approx((50, 0, 100))
+
+
+def test_resampling_weighs_a_graph_by_its_rare_relations():
+    def line(number, *triplets):
+        objects = [{"label": label, "box": [0, 0, 9, 9]} for label in "abc"]
+        relations = [{"subject": 0, "predicate": predicate, "object": target} for predicate, target in triplets]
+        return {"id": number, "objects": objects, "relations": relations}
+
+    graphs = from_records([line(1, ("on", 1), ("in", 1)), line(2), line(3, ("on", 1), ("on", 2))])
+
+    assert rarity(graphs, "predicates").tolist() == pytest.approx([(1 / 3 + 1) / 2, 0, 1 / 3])
+    assert rarity(graphs, "triplets").tolist() == pytest.approx([0.75, 0, 0.75])
+
+
+def test_an_experiment_trains_what_is_missing_and_reports_what_evaluate_gives(
+    cli, toy, toy_folder, config_file, tmp_path, monkeypatch
+):
+    (tmp_path / "study.toml").write_text(
+        f"""seeds = [0, 1]
+[variants]
+base = {{}}
+'{HOSTILE}' = {{ augment = "gan", resample = "triplets", seeds = [1] }}
+reweighted = {{ reweight = 2 }}
+[evaluations]
+zero = {{ task = "predcls", subset = "zero_shot", measure = "ngmR@20" }}
+foggy = {{ corruptions = ["fog", "snow"], severity = 2 }}
+detected = {{ task = "sgdet" }}
+fakes = {{ measure = "fidelity" }}""",
+        encoding="utf-8",
+    )
+    command = [
+        "experiment",
+        tmp_path / "study.toml",
+        "--data",
+        toy_folder,
+        "--out",
+        tmp_path / "out",
+        "--config",
+        config_file,
+    ]
+    epochs, train_epoch = [], Loop._train_epoch
+
+    def interrupted_once(loop):
+        epochs.append(1)
+        if len(epochs) == 4:
+            raise InputError("stopped")
+        train_epoch(loop)
+
+    monkeypatch.setattr(Loop, "_train_epoch", interrupted_once)
+    assert [cli(*command).status for _ in range(3)] == [2, 0, 0]
+
+    assert len(epochs) == 1 + 2 * 2 * 3  # three runs and their fine-tunings, of two epochs each
+    cells = {(row["variant"], row["evaluation"]): row for row in rows_of(tmp_path / "out/study.csv")}
+    means = {}
+    for name, reweight in (("base", 0), ("reweighted", 2)):
+        runs = [sgg.load(path.parent, reweight=reweight) for path in (tmp_path / "out/runs").glob("base-?-*/run.json")]
+        values = [run.evaluate(toy, task="predcls")["zero_shot"]["ngmR@20"] for run in runs]
+        means[name], cell = fmean(values), cells[name, "zero"]
+        assert [float(cell["mean"]), float(cell["deviation"])] == pytest.approx(
+            [fmean(values), stdev(values)], abs=1e-3
+        )
+    assert float(cell["difference"]) == pytest.approx(means["reweighted"] - means["base"], abs=1e-3)
+    assert [name for name, key in cells if key == "fakes"] == [f"'{HOSTILE}"]
+    assert r"| =&lt;b>\$x\_{\$\| |" in (tmp_path / "out/study.md").read_text(encoding="utf-8")
+    assert "<b>" not in (tmp_path / "out/study.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[variants.b]\nalfa = 2", "variant 'b': no setting 'alfa'; nearest: 'alpha'"),
+        ("[variants.b]\ngan = { widht = 2 }", "gan.widht"),
+        ("[variants.b]\nmodel = 'motif'", "variant 'b': there is no model 'motif'"),
+        ("[variants.b]\nbaseline = 'c'", "defines no 'c'"),
+        ("[variants.b]\nseed = 1", "seeds = "),
+        ("[variants.b]\nperturbed_boxes = 'test'", "variant 'b': perturbed_boxes"),
+        ("[variants.b]\nmodel = 'freq'\ndebias = 'te'", "no context"),
+        ("[evaluations.y]\nmeasure = 'R@7'", "evaluations.y.measure"),
+        ("[evaluations.y]\ncorruptions = ['mist']", "evaluation 'y': there is no corruption 'mist'"),
+        ("[setting]", "setting: Extra inputs"),
+        ("oops", "not valid TOML"),
+    ],
+)
+def test_a_bad_experiment_is_refused_before_anything_trains(text, message, cli, toy_folder, config_file, tmp_path):
+    (tmp_path / "bad.toml").write_text(f"[variants.a]\n[evaluations.x]\n{text}", encoding="utf-8")
+
+    outcome = cli(
+        "experiment", tmp_path / "bad.toml", "--data", toy_folder, "--out", tmp_path / "out", "--config", config_file
+    )
+
+    assert (outcome.status, message in outcome.err, (tmp_path / "out/runs").exists()) == (2, True, False), outcome.err
+
+
+@pytest.mark.parametrize("path", EXPERIMENTS, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_each_shipped_experiment_is_valid_and_its_variants_differ(path):
+    variants = Experiment.read(path).variants.values()
+
+    assert len({(variant.settings, variant.reweight, variant.debias) for variant in variants}) == len(variants)
+    assert all(variant.evaluations for variant in variants)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", EXPERIMENTS, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_each_shipped_experiment_runs_at_toy_size(path, cli, toy_folder, config_file, tmp_path_factory):
+    out = tmp_path_factory.getbasetemp() / "experiments"  # shared, as users may
+    options = ["--data", toy_folder, "--out", out, "--preset", "default", "--config", config_file, "--seed", 0]
+
+    outcome = cli("experiment", path, *options)
+
+    assert outcome.status == 0, outcome.err
+    assert {row["variant"].lstrip("'") for row in rows_of(out / f"{path.stem}.csv")} == set(
+        Experiment.read(path).variants
+    )
+
+
+def test_fidelity_gives_its_keys_pictures_and_one_result_a_seed(cli, full_run, plain_run, toy_folder, tmp_path):
+    command = ["fidelity", full_run, toy_folder, "--out", tmp_path, "--split", "train", "--boxes", "--json"]
+
+    results = cli(*command).json
+
+    for kind in ("node", "edge", "global"):
+        assert {"real_test", "real_zero_shot", "fake_test", "fake_zero_shot", "pasted_test"} < set(results[kind])
+        assert list(results[kind]["fake_test"]) == ["precision", "recall", "density", "coverage"]
+    assert results["node"]["real_test"]["precision"] > 0.7
+    assert results["node"]["real_test"]["recall"] > results["node"]["fake_test"]["recall"]
+    assert results == cli(*command).json == json.loads((tmp_path / "fidelity.json").read_bytes())
+    assert {"tsne.png", "maps.png", "report.html"} < {path.name for path in tmp_path.iterdir()}
+    assert "has no generator" in cli("fidelity", plain_run, toy_folder, "--out", tmp_path).err
