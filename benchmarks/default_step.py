@@ -15,6 +15,7 @@ from graphs import load_dataset
 from graphs.console import print_table
 from graphs.images import read_image, with_image_sizes
 from sgg import Settings
+from sgg.features.photos import photos_of
 
 VARIANTS = {"neither": {"norm": "none", "lee": False}, "NRM and LEE": {"norm": "nrm", "lee": True}}
 
@@ -32,7 +33,7 @@ def main(data: Path, model: str = "motifs", repeats: int = 21) -> None:
     typical = graphs.select([int(graphs.node_ptr.diff().argsort()[len(graphs) // 2])])
     source = rigs["neither"].maps
     backbone = medians({"map": lambda: source.of_picture(read_image(typical.image_path[0]))}, repeats=5)["map"]
-    feature_map = source(typical.image_path)
+    feature_map = source(photos_of(typical))
 
     def predict(rig: Rig) -> None:
         rig.predictor(typical, feature_map, task="sgcls").ranked()

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from perturb.corruptions.filters import Pixels, fractal_noise, resized, standardised, streaked, zoomed
+from perturb.corruptions.filters import Pixels, fractal_noise, gaussian, resized, standardised, streaked, zoomed
 
 _LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 FROST_COLOUR, FROST_DEVIATION = np.array([112, 123, 134], dtype=np.float32), 45  # those of VG-C's photograph
@@ -30,7 +30,8 @@ def snow(image: Pixels, level: int, random: Generator) -> Pixels:
 def frost(image: Pixels, level: int, random: Generator) -> Pixels:
     kept, added = ((1, 0.4), (0.8, 0.6), (0.7, 0.7), (0.65, 0.7), (0.6, 0.75))[level]
     height, width, _ = image.shape
-    ice = _ice(*np.clip((height, width), *_FROST_SIDES).tolist(), random)[:height, :width]
+    rows, columns = np.clip((height, width), *_FROST_SIDES).tolist()
+    ice = _ice(rows, columns, random)[:height, :width]
     ice = np.pad(ice, ((0, height - ice.shape[0]), (0, width - ice.shape[1])), mode="symmetric")
     return kept * image + added * (FROST_COLOUR + FROST_DEVIATION * ice[..., None]).clip(0, 255)
 
@@ -49,7 +50,7 @@ def _ice(height: int, width: int, random: Generator) -> Pixels:
         turn = np.exp(1j * random.choice((-0.9, 0.9), along.shape))
         start = (start[:, None] + along * reach[:, None]).ravel()
         reach = (reach[:, None] * turn * 0.4 * (1.1 - along)).ravel()
-    soft = np.asarray(cv2.GaussianBlur(crystals.astype(np.float32), (3, 3), 0.7))
+    soft = gaussian(crystals.astype(np.float32), 0.7, cut=2, border=cv2.BORDER_DEFAULT)
     return standardised(standardised(soft) + fractal_noise(height, width, random, coarsest=128, roughness=0.75))
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
-from perturb.corruptions.filters import Pixels, fractal_noise, resized, streaked
+from perturb.corruptions.filters import Pixels, fractal_noise, gaussian, resized, streaked
 
 _SIDE = 640  # of the textures, which are stretched over the image
 _POSITION = (np.arange(_SIDE, dtype=np.float32) + 0.5) / _SIDE
@@ -34,7 +34,8 @@ def rain(image: Pixels, level: int, random: Generator) -> Pixels:
 
 
 def dust(image: Pixels, level: int, random: Generator) -> Pixels:
-    specks = cv2.GaussianBlur((random.random((_SIDE, _SIDE)) < 0.004).astype(np.float32), (5, 5), 1)
+    dots = (random.random((_SIDE, _SIDE)) < 0.004).astype(np.float32)
+    specks = gaussian(dots, 1, cut=2, border=cv2.BORDER_DEFAULT)
     opacity = 0.4 + 0.13 * fractal_noise(_SIDE, _SIDE, random, coarsest=128, roughness=0.65) + 4 * specks
     side = round(_SIDE * (1, 0.95, 0.9, 0.8, 0.7)[level])
     return _covered(image, np.array([190, 160, 120], dtype=np.float32), opacity[:side, :side])
@@ -69,4 +70,4 @@ def _covered(image: Pixels, colour: ArrayLike, opacity: Pixels) -> Pixels:
 
 def _stretched(texture: Pixels, image: Pixels) -> Pixels:
     """[H, W, 1]"""
-    return resized(texture, *image.shape[:2], cv2.INTER_LANCZOS4)[..., None]
+    return resized(texture, image.shape[0], image.shape[1], cv2.INTER_LANCZOS4)[..., None]

@@ -97,7 +97,10 @@ class _Pupil:
         from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
         given, processor = files.load_network(AutoModelForObjectDetection), files.load(AutoImageProcessor)
-        labels = {"id2label": dict(enumerate(names)), "label2id": {name: row for row, name in enumerate(names)}}
+        labels: dict[str, Any] = {
+            "id2label": dict(enumerate(names)),
+            "label2id": {name: row for row, name in enumerate(names)},
+        }
         network = files.load_network(AutoModelForObjectDetection, **labels, ignore_mismatched_sizes=True)
         heads = {name: renamed_head(rows, given.config, names) for name, rows in _class_heads(given).items()}
         network.load_state_dict(heads, strict=False)
@@ -170,4 +173,8 @@ class _Pupil:
 def _class_heads(network: Any) -> dict[str, torch.Tensor]:
     rows = network.config.num_labels, network.config.num_labels + 1
     weights = network.state_dict().items()
-    return {name: w for name, w in weights if any(part in name for part in _CLASS_HEADS) and w.ndim and len(w) in rows}
+    return {
+        name: weight
+        for name, weight in weights
+        if any(part in name for part in _CLASS_HEADS) and weight.ndim and len(weight) in rows
+    }

@@ -121,7 +121,7 @@ class Loop:
             return {}
         for buffer in self.step.network.buffers():  # each process has its own BatchNorm statistics
             buffer.copy_(self.step.fabric.broadcast(buffer.cpu()))
-        results = {}
+        results: dict[str, dict[str, float | None]] = {}
         tasks: list[Task] = ["sgdet"] if self.step.settings.task == "sgdet" else ["sgcls", "predcls"]
         for task in tasks:
             recall = evaluate(self.predictor, self.validation, task=task, fabric=self.step.fabric)

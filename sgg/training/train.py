@@ -74,7 +74,7 @@ def train(
             folder.finish()
             note(f"{folder.path} has already finished its {settings.epochs} epochs")
             return
-    backbone, detector = _frozen_networks(settings, folder if stored else parent and parent.folder)
+    backbone, detector = _frozen_networks(settings, folder if stored else parent.folder if parent else None)
     if not stored:
         require_trainable(settings, backbone, has_parent=parent is not None)
     if parent:
@@ -106,7 +106,7 @@ def train(
                 folder.remove_leftovers()
             elif fabric.is_global_zero:
                 description = _description(predictor, seen, (channels, height, width), parent)
-                folder.create(description, knowledge, backbone, detector, parent and step.network.state_dict())
+                folder.create(description, knowledge, backbone, detector, step.network.state_dict() if parent else None)
 
         validation = seen.in_split("val") if validate else seen.select([])
         loop = Loop(folder, step, examples, predictor, validation)

@@ -153,7 +153,8 @@ def test_a_model_learns_a_few_graphs_by_heart(model, toy, for_model, teachable_d
 
     sgg.train(few.select([0, 1] * 50), tmp_path / "run", settings, validate=False)
 
-    assert sgg.load(tmp_path / "run").evaluate(few, split="train")["all"]["R@20"] >= 90
+    lowest = 75 if model == "egtr" else 90  # it has to find the boxes too
+    assert sgg.load(tmp_path / "run").evaluate(few, split="train")["all"]["R@20"] >= lowest
 
 
 @pytest.mark.parametrize("model", MODELS)
