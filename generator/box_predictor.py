@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from generator.triple_conv import GraphTripleConv
-from graphs.boxes import to_unit
 from graphs.console import progress
 from graphs.graph_set import GraphSet
 from graphs.segments import best_in_groups, rank_in_group
@@ -31,7 +30,7 @@ class BoxPredictor(nn.Module):
 
     def forward(self, graphs: GraphSet, hidden: Tensor) -> Tensor:
         """[K, 4] boxes in fractions of the image for the objects `hidden` [K]."""
-        boxes = unit_boxes(graphs).index_fill(0, hidden, -1)
+        boxes = graphs.unit_boxes.index_fill(0, hidden, -1)
         x = torch.cat([self.objects(graphs.y), self.boxes(2 * boxes - 1)], dim=1)
         edge_attr = self.predicates(graphs.edge_type)
         for layer in self.layers:
@@ -63,10 +62,6 @@ def box_loss(predicted: Tensor, true: Tensor) -> Tensor:
     return (distance.clamp(LOWER_MARGIN, UPPER_MARGIN) + SLOPE_BEYOND * (distance - UPPER_MARGIN).relu()).mean()
 
 
-def unit_boxes(graphs: GraphSet) -> Tensor:
-    return to_unit(graphs.boxes, graphs.image_size[graphs.node_graph])
-
-
 def train_box_predictor(training: GraphSet, *, steps: int, seed: int = 0) -> BoxPredictor:
     """Each step hides one random object in each of some graphs, which have objects and image sizes."""
     with torch.random.fork_rng(devices=[]):
@@ -79,7 +74,7 @@ def train_box_predictor(training: GraphSet, *, steps: int, seed: int = 0) -> Box
             # As a perturbation chooses them: by degree, since relations are what places an object.
             weight = torch.bincount(graphs.edge_index.flatten(), minlength=len(graphs.y)) + 0.1
             hidden = best_in_groups(graphs.node_graph, weight / torch.empty_like(weight).exponential_())
-            box_loss(predictor(graphs, hidden), unit_boxes(graphs)[hidden]).backward()
+            box_loss(predictor(graphs, hidden), graphs.unit_boxes[hidden]).backward()
             optimiser.step()
             optimiser.zero_grad()
             schedule.step()

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from generator.box_predictor import BoxPredictor, unit_boxes
+from generator.box_predictor import BoxPredictor
 from graphs.boxes import MIN_IOU, iou
 from graphs.graph_set import GraphSet
 from graphs.segments import best_in_groups, pointers
@@ -59,9 +59,9 @@ def box_scores(
         hidden = best_in_groups(graphs.node_graph, torch.rand(len(graphs.y), generator=generator))
         labels, draws = graphs.y[hidden], torch.randint(2**31, hidden.shape, generator=generator)
         relabelled = replace(graphs, y=graphs.y.index_copy(0, hidden, draws % len(counts)))
-        same_class = unit_boxes(training)[by_class[pointers(counts)[labels] + draws % counts[labels]]]
+        same_class = training.unit_boxes[by_class[pointers(counts)[labels] + draws % counts[labels]]]
         columns.append(
-            [unit_boxes(graphs)[hidden], same_class, predictor(relabelled, hidden), predictor(graphs, hidden)]
+            [graphs.unit_boxes[hidden], same_class, predictor(relabelled, hidden), predictor(graphs, hidden)]
         )
     true, *found = (torch.cat(column).clamp(0, 1) for column in zip(*columns, strict=True))
     return {

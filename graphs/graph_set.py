@@ -7,6 +7,7 @@ from functools import reduce
 import torch
 from torch import Tensor
 
+from graphs.boxes import to_unit
 from graphs.errors import InputError
 from graphs.scene_graph import SceneGraph
 from graphs.segments import expand_ranges, pointers
@@ -106,6 +107,11 @@ class GraphSet(Sequence[SceneGraph]):
     def edge_graph(self) -> Tensor:
         """[E] the graph of each relation."""
         return torch.repeat_interleave(self.edge_ptr.diff())
+
+    @property
+    def unit_boxes(self) -> Tensor:
+        """[N, 4] the boxes in fractions of their images, whose sizes must be known, clipped."""
+        return to_unit(self.boxes, self.image_size[self.node_graph])
 
     @property
     def triplets(self) -> Tensor:

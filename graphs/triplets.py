@@ -9,7 +9,7 @@ from torch import Tensor
 
 from graphs.datasets import load_dataset
 from graphs.graph_set import GraphSet
-from graphs.vocabulary import Vocabulary, positions
+from graphs.vocabulary import Vocabulary, positions, renumber
 
 # The test subsets, by the lowest and highest training count of their triplets.
 SHOTS = {"zero_shot": (0, 0), "10_shot": (1, 10), "100_shot": (11, 100)}
@@ -39,7 +39,15 @@ class TripletCounts:
     def of(cls, graphs: GraphSet) -> "TripletCounts":
         """Count every relation row, repeats included."""
         keys, counts = triplet_keys(graphs.require_labels().triplets).unique(return_counts=True)
-        return cls(graphs.vocabulary, torch.stack([keys // _BASE**2, keys // _BASE % _BASE, keys % _BASE], 1), counts)
+        return cls(graphs.vocabulary, _from_keys(keys), counts)
+
+    def at_least(self, other: "TripletCounts") -> "TripletCounts":
+        """For each triplet of this vocabulary, the higher of the two counts. A sum would count shared graphs twice."""
+        theirs = _renumbered(other.triplets, other.vocabulary, self.vocabulary)
+        is_named = (theirs >= 0).all(dim=1)
+        keys, row = torch.cat([self._keys, triplet_keys(theirs[is_named])]).unique(return_inverse=True)
+        counts = torch.zeros_like(keys).scatter_reduce(0, row, torch.cat([self.counts, other.counts[is_named]]), "amax")
+        return TripletCounts(self.vocabulary, _from_keys(keys), counts)
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -56,12 +64,7 @@ class TripletCounts:
         """[E] the count of each relation of graphs in any vocabulary."""
         if graphs.vocabulary == self.vocabulary:
             return self.lookup(graphs.triplets)
-        triplets = graphs.triplets
-        objects = positions([*graphs.vocabulary.objects, ""], self.vocabulary.objects)  # "" is read by UNLABELLED
-        predicates = positions(graphs.vocabulary.predicates, self.vocabulary.predicates)
-        return self.lookup(
-            torch.stack([objects[triplets[:, 0]], predicates[triplets[:, 1]], objects[triplets[:, 2]]], 1)
-        )
+        return self.lookup(_renumbered(graphs.triplets, graphs.vocabulary, self.vocabulary))
 
     @cached_property
     def _keys(self) -> Tensor:
@@ -88,3 +91,14 @@ def seen_counts(dataset: GraphSet, scored_split: str, *, instead: Path | None = 
 def shot_masks(counts: Tensor) -> dict[str, Tensor]:
     """For each shot subset, which of the relations with these training counts belong to it."""
     return {name: (counts >= lowest) & (counts <= highest) for name, (lowest, highest) in SHOTS.items()}
+
+
+def _from_keys(keys: Tensor) -> Tensor:
+    return torch.stack([keys // _BASE**2, keys // _BASE % _BASE, keys % _BASE], dim=1)
+
+
+def _renumbered(triplets: Tensor, old: Vocabulary, new: Vocabulary) -> Tensor:
+    objects, predicates = positions(old.objects, new.objects), positions(old.predicates, new.predicates)
+    return torch.stack(
+        [renumber(*pair) for pair in zip(triplets.T, (objects, predicates, objects), strict=True)], dim=1
+    )

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import torch
 
-from graphs.boxes import to_unit
 from graphs.graph_set import GraphSet
 from graphs.segments import best_in_groups, join
 from graphs.triplets import triplet_keys
@@ -22,7 +21,7 @@ class OracleBoxes:
 
     def __init__(self, test: GraphSet) -> None:
         self._keys, order = triplet_keys(test.triplets).sort(stable=True)
-        self._boxes = to_unit(test.boxes, test.image_size[test.node_graph])[test.edge_index[:, order]]  # [2, T, 4]
+        self._boxes = test.unit_boxes[test.edge_index[:, order]]  # [2, T, 4]
 
     def __call__(self, perturbed: GraphSet, generator: torch.Generator) -> GraphSet:
         changed = (perturbed.original[perturbed.edge_index] != UNLABELLED).any(dim=0).nonzero()[:, 0]

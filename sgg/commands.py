@@ -84,11 +84,8 @@ def train(
         **{"resample": resample, "norm": norm, "lee": lee, "loss": loss, "backbone": backbone, "detector": detector},
         **{"vectors": vectors, "epochs": epochs, "seed": seed},
     }
-    from_file = read_toml(config) if config else {}
-    settings.updated(from_file, source=str(config))  # so that a fault in the file is reported as the file's
-    settings = settings.updated(
-        from_file | {key: value for key, value in given.items() if value is not None}, source="options"
-    )
+    given = {name: value for name, value in given.items() if value is not None}
+    settings = settings.layered({str(config): read_toml(config) if config else {}, "options": given})
     dataset = load_dataset(data, images=images)
     sgg.train(dataset, out, settings, start_from=start_from, resume=resume, device=device, devices=devices)
 
@@ -202,7 +199,7 @@ def predict(
     ]
     if streams:
         outputs.deliver(chain.from_iterable(streams), top=top, unconstrained=unconstrained)
-    require_no_faults(list(chain.from_iterable(faults)))
+    require_no_faults(list(chain(given.faults, *faults)))
 
 
 @app.command()

@@ -26,7 +26,7 @@ def network_input(graphs: GraphSet, *, given_labels: Tensor, pairs: Tensor, fram
         - `batch`, `ptr`; `most_nodes` and `most_pairs`, the most of any graph
     """
     batch, extent = graphs.node_graph, framing.extent(graphs.image_size)
-    boxes = to_unit(graphs.boxes, graphs.image_size[batch])
+    boxes = graphs.unit_boxes
     graph = Batch(
         unit_boxes=boxes,
         map_boxes=boxes * extent[batch].repeat(1, 2),

@@ -46,8 +46,10 @@ class Network(nn.Module):
         self.objectness = nn.Linear(settings.node_width + 1, 1)
         for weight in self.objectness.parameters():
             nn.init.zeros_(weight)
-        widest = max(channels * settings.edge_patch**2 * (1 + settings.spatial_masks), settings.edge_width, 1024)
-        self.pairs_per_chunk = max(2, _CHUNK_VALUES // widest)
+        # Patches are far wider than what the model reads, and each chunk of the model repeats its work on objects.
+        self.pairs_per_chunk = max(2, _CHUNK_VALUES // max(settings.edge_width, 1024))
+        widest = channels * settings.edge_patch**2 * (1 + settings.spatial_masks)
+        self.patches_per_chunk = min(self.pairs_per_chunk, max(2, _CHUNK_VALUES // widest))
 
     def fit(self, graphs: GraphSet) -> None:
         self.model.fit(graphs)
@@ -66,14 +68,10 @@ class Network(nn.Module):
         if objectness is not None and not self.training:
             graph.objectness = objectness.sigmoid()
 
-        chunks = [graph]
-        if not self.training and graph.num_edges > self.pairs_per_chunk:
-            chunks = [with_pairs(graph, pairs) for pairs in graph.edge_index.split(self.pairs_per_chunk, dim=1)]
-        edges: Iterable[Tensor] = (self.model.read_edges(self.regions.edges(maps, chunk)) for chunk in chunks)
-        if self.model.pairs_interact:
-            chunks, edges = [graph], [torch.cat(list(edges))]
         predicates, pair_features = [], []
-        for chunk, edge_attr in zip(chunks, edges, strict=True):
+        for chunk in [graph] if self.model.pairs_interact else self._chunks(graph, self.pairs_per_chunk):
+            pooled = (self.regions.edges(maps, part) for part in self._chunks(chunk, self.patches_per_chunk))
+            edge_attr = torch.cat([self.model.read_edges(rows) for rows in pooled])
             logits = self.model(copy.copy(chunk).update({"edge_attr": edge_attr}))
             predicates.append(logits.predicates)
             if features:
@@ -85,6 +83,11 @@ class Network(nn.Module):
         """[N, classes] for detected boxes, how likely each is an object of each class, by the shared head alone."""
         x, _ = self.regions.nodes(self._normalised(graph), graph)
         return self.object_head(x).softmax(dim=1) * self._objectness(x, graph.detector_score).sigmoid()[:, None]
+
+    def _chunks(self, graph: Batch, size: int) -> list[Batch]:
+        if self.training or graph.num_edges <= size:
+            return [graph]
+        return [with_pairs(graph, pairs) for pairs in graph.edge_index.split(size, dim=1)]
 
     def _normalised(self, graph: Batch) -> Tensor:
         return self.norm(graph.feature_map, graph.unit_boxes, graph.ptr, graph.map_extent if self.is_padded else None)

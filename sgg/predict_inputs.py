@@ -1,5 +1,6 @@
 """What `predict` is given: images, folders of images, graph files and datasets."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,12 +20,18 @@ MOST_FAULTS_NAMED = 50
 class Inputs:
     parts: list[GraphSet]  # one for each input, in their order
     files: list[Path]  # all that is read, which no output may replace
+    faults: list[str]  # about the images that are left out already
 
     @classmethod
     def read(cls, paths: Sequence[Path], *, split: str | None, images: Path | None) -> "Inputs":
         photos = {path: _image_files(path) for path in paths if not is_dataset(path)}
         if split and photos:
             raise InputError(f"--split chooses among a dataset's graphs, and {next(iter(photos))} is no dataset")
+        # A graph file is UTF-8, so it cannot name a file whose name is not.
+        unnamable = [
+            file for files in photos.values() for file in files if re.search("[\ud800-\udfff]", str(file.resolve()))
+        ]
+        photos = {path: [file for file in files if file not in unnamable] for path, files in photos.items()}
         ids = _ids([file for files in photos.values() for file in files])
         parts, files = [], []
         for path in paths:
@@ -38,10 +45,11 @@ class Inputs:
                     else read_dataset(path, images=images)
                 )
                 files += dataset_files(path)
-        image_id, uses = Counter(image_id for part in parts for image_id in part.image_id).most_common(1)[0]
-        if uses > 1:
-            raise InputError(f"{uses} of the inputs have the id {image_id!r}; predict them one at a time")
-        return cls(parts, files + [Path(path) for part in parts for path in part.image_path if path])
+        for image_id, uses in Counter(image_id for part in parts for image_id in part.image_id).most_common(1):
+            if uses > 1:
+                raise InputError(f"{uses} of the inputs have the id {image_id!r}; predict them one at a time")
+        faults = [f"{str(file)!r}: its path is not valid UTF-8; rename it" for file in unnamable]
+        return cls(parts, files + [Path(path) for part in parts for path in part.image_path if path], faults)
 
 
 def readable(graphs: GraphSet) -> tuple[GraphSet, list[str]]:

@@ -86,7 +86,7 @@ class Predictor:
     def detections(self, photos: Sequence[Photo], task: Task) -> list[Tensor]:
         """What the detector finds in each photo, if the task needs that."""
         wanted = photos if self.uses_detector(task) else []
-        return [self.detector.cached(photo, self.maps.cache, self.maps.device) for photo in wanted]
+        return [self.detector.cached(photo, self.maps.device) for photo in wanted]
 
     @torch.no_grad()
     def __call__(

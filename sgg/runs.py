@@ -3,13 +3,14 @@
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 from PIL import Image
 
-from graphs.boxes import area, misread_boxes, to_unit
+from graphs.boxes import area, misread_boxes
 from graphs.console import note, progress, some
 from graphs.errors import InputError, nearest_names
 from graphs.graph_set import GraphSet
@@ -142,6 +143,8 @@ class Run:
             raise InputError(f"{graphs.source} has no boxes, which {task} needs; without --task, they are detected")
         if task == "predcls":
             graphs.require_labels()
+        if not task and len(graphs.y) and (bare := int((graphs.node_ptr.diff() == 0).sum())):
+            note(f"{graphs.source}: {bare} graphs have no boxes, and stay empty; --task sgdet detects in all images")
         task = task or ("predcls" if len(graphs.y) else "sgdet")
         graphs = self._checked(graphs, task, batch_size)
         if task == "predcls" and (unknown := self._unknown_names(graphs)[0]):
@@ -185,6 +188,7 @@ class Run:
         if unknown := [name for names in self._unknown_names(truth) for name in names]:
             note(f"the run never saw {some(unknown)}; relations with these names count as missed")
 
+    @cached_property
     def digest(self) -> str:
         """Equal for two runs only if they predict alike."""
         with self.folder.weights.open("rb") as file:
@@ -234,7 +238,7 @@ class Run:
         refuse_crowded(graphs)
         if fault := misread_boxes(graphs.boxes):
             raise InputError(f"{source}: {fault[1]}")
-        if len(boxes) and not area(to_unit(graphs.boxes, graphs.image_size)).any():
+        if len(boxes) and not area(graphs.unit_boxes).any():
             note(f"{source}: no box covers any of its {picture.width}×{picture.height} pixels; was it resized?")
         if unknown := self._unknown_names(graphs)[0]:
             nearest = nearest_names(unknown[0], self.vocabulary.objects)

@@ -24,6 +24,8 @@ from sgg.choices import DEFAULT_DETECTOR, Augment, Loss, Norm, Precision, Preset
 Share = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 
+LOCAL = "local:"
+
 # What `model = "egtr"` changes, unless these are given too.
 EGTR_DEFAULTS: dict[str, Any] = {
     "task": "sgdet",
@@ -143,6 +145,24 @@ class Settings(BaseModel):
             return Settings.model_validate(values)
         except ValidationError as error:
             raise InputError(f"{source}: {describe(error)}") from None
+
+    def layered(self, layers: Mapping[str, Mapping[str, Any]]) -> "Settings":
+        """`updated` with the changes of several sources at once. Later ones win, and all win over implied defaults."""
+        merged: dict[str, Any] = {}
+        for source, changes in layers.items():
+            self.updated(changes, source=source)  # so that a fault is reported as its source's
+            merged |= {**changes, "gan": {**merged.get("gan", {}), **changes.get("gan", {})}}
+        return self.updated(merged)
+
+    def local_sources(self) -> dict[str, Path]:
+        """Those of the vectors, backbone and detector that name a file or folder here."""
+        paths = {name: Path(getattr(self, name).removeprefix("hf:")) for name in ("vectors", "backbone", "detector")}
+        return {name: path for name, path in paths.items() if path.exists()}
+
+    def portable(self) -> "Settings":
+        """As a run stores them: a local source is known by its name alone, since the run holds what it needs of it."""
+        local = {name: f"{LOCAL}{path.resolve().name}" for name, path in self.local_sources().items()}
+        return self.model_copy(update=local)
 
     def _implied(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         if changes.get("model") == "egtr" != self.model:

@@ -1,16 +1,19 @@
 """Writing corrupted images and datasets, without further loss."""
 
 import json
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
+from itertools import count
 from pathlib import Path
 
 from graphs.console import progress
 from graphs.datasets import GRAPH_FILE, dataset_files, load_dataset
 from graphs.errors import InputError
-from graphs.file_names import safe_stems
 from graphs.files import atomic, atomic_folder, refuse_overwrite, require_empty_folder
 from graphs.graph_file import write_graphs
 from graphs.images import read_image, with_image_sizes
+from graphs.vocabulary import name_key
 from perturb.corruptions.corruption import Corruption
 
 _LOSSLESS = (".png", ".bmp", ".tif", ".tiff", ".webp")
@@ -36,11 +39,24 @@ def corrupt_dataset(data: Path, out: Path, corruption: Corruption, *, split: str
     graphs = load_dataset(data, images=images)
     chosen, paths, extras = with_image_sizes(graphs.require_split(split)), [*graphs.image_path], [*graphs.extras]
     rows = [row for row, name in enumerate(graphs.split) if name == split]
-    stems = safe_stems([Path(path).stem for path in chosen.image_path])  # --images finds an image by its stem
     with atomic_folder(folder) as scratch:
-        for row, stem in zip(progress(rows, "Corrupting"), stems, strict=True):
-            corruption(read_image(paths[row]), graphs.image_id[row]).save(scratch / f"{stem}.png", compress_level=1)
-            paths[row] = str(folder.resolve() / f"{stem}.png")
+        for row, name in zip(progress(rows, "Corrupting"), _png_names(chosen.image_path), strict=True):
+            (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+            corruption(read_image(paths[row]), graphs.image_id[row]).save(scratch / name, compress_level=1)
+            paths[row] = str(folder.resolve() / name)
             extras[row] = json.dumps(json.loads(extras[row] or "{}") | {"corruption": asdict(corruption)})
     write_graphs(replace(graphs, image_path=paths, extras=extras), file)
     return file
+
+
+def _png_names(paths: Sequence[str]) -> Iterator[Path]:
+    """Each image keeps its stem and subfolders, by which `--images` finds it, unless an earlier one has taken them."""
+    root, taken = os.path.commonpath([Path(path).parent for path in paths]), set()
+    for path in paths:
+        name = Path(path).relative_to(root).with_suffix(".png")
+        for number in count(2):
+            if (key := name_key(str(name))) not in taken:
+                break
+            name = name.with_name(f"{Path(path).stem}-{number}.png")
+        taken.add(key)
+        yield name

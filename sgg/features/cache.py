@@ -27,10 +27,11 @@ class MapCache:
     Args:
         folder: By default `$SGG_CACHE`, or the user's cache folder.
         gigabytes: By default `$SGG_CACHE_GB`, or 20. With 0 nothing is stored.
+        kind: Names the subfolder. Each kind has the limit to itself, so that maps never crowd out detections.
     """
 
-    def __init__(self, folder: Path | None = None, *, gigabytes: float | None = None) -> None:
-        self.folder = (folder or Path(os.environ.get("SGG_CACHE") or user_cache_path("sgg-pyg"))) / "maps-1"
+    def __init__(self, folder: Path | None = None, *, gigabytes: float | None = None, kind: str = "maps") -> None:
+        self.folder = (folder or Path(os.environ.get("SGG_CACHE") or user_cache_path("sgg-pyg"))) / f"{kind}-1"
         self._limit = _gigabytes_from_environment() * 1e9 if gigabytes is None else gigabytes * 1e9
         self._made = time.time()
         self._stale: list[Path] | None = None  # newest first

@@ -30,7 +30,7 @@ class Detector(Pretrained):
 
     def __init__(self, name: str, *, side: int, revision: str | None = None) -> None:
         super().__init__(name, revision=revision)
-        self.side = side
+        self.side, self._cache = side, MapCache(kind="detections")  # 2 KB an image
 
     @property
     def key(self) -> str:
@@ -44,10 +44,10 @@ class Detector(Pretrained):
         boxes, scores, _ = best_boxes(processor, output)
         return torch.cat([boxes, scores[:, None]], dim=1)
 
-    def cached(self, photo: Photo, cache: MapCache, device: torch.device) -> Tensor:
+    def cached(self, photo: Photo, device: torch.device) -> Tensor:
         key = f"{photo.key()} detections {self.key} {device.type} float32"
-        if (found := cache.get(key)) is None:
-            cache.put(key, found := self(photo.read(), device))
+        if (found := self._cache.get(key)) is None:
+            self._cache.put(key, found := self(photo.read(), device))
         return found
 
     @cached_property

@@ -68,6 +68,11 @@ class Pretrained:
             return Path(hf_hub_download(self.name, "config.json", revision=revision))
 
 
+def content_digest(path: Path) -> str:
+    """Of a file, or of a model's folder."""
+    return Pretrained(str(path)).revision if path.is_dir() else _digest([path])
+
+
 def _digest(files: Sequence[Path]) -> str:
     digest = hashlib.sha256()
     for path in files:

@@ -53,7 +53,8 @@ class Hierarchy(FromTrainingData):
         to_nearest = torch.zeros(nodes, nodes).scatter(1, nearest, 1)
         self.register_buffer("parent", parent)
         self.register_buffer("under", under)
-        self.register_buffer("vectors", normalize(under, p=1) @ spread_out(vectors, centre_of(vectors)))
+        named = pad(spread_out(vectors[apart:], centre_of(vectors)), (0, 0, apart, 0))
+        self.register_buffer("vectors", normalize(under, p=1) @ named)
         self.register_buffer("within", normalize(torch.stack([to_parent, to_parent.T, to_nearest]), p=1, dim=2))
         self.register_buffer("across", normalize(under @ counts, p=1, dim=2))
 

@@ -26,8 +26,8 @@ class RelationModel(nn.Module):
         - `x [N, node_width]`, and `edge_attr [E, ...]` as `read_edges` left it
         - `appearance [N, C]`: each object's mean patch, at unit length
         - `head_logits [N, classes]`: the shared object head's, detached
-        - in training only: `teacher [N]`, the true labels (`UNLABELLED` for a detection of nothing), `node_weight [N]`
-          and `targets [E]`, for a model's own losses, and for a decoder to read after it has made its guess
+        - in training only: `teacher [N]`, the true labels (`UNLABELLED` for a detection of nothing), `node_weight [N]`,
+          `targets [E]` and `image_weight [B]`, for a model's own losses, and for a decoder to read after its guess
 
     Attributes:
         pairs_interact: Whether a pair's logits depend on which other pairs are there. If not, prediction runs
@@ -72,6 +72,11 @@ class RelationModel(nn.Module):
         return classifier
 
 
-def mean_of(values: Tensor) -> Tensor:
-    """0 for no values: a batch may hold no pair."""
-    return values.sum() / max(len(values), 1)
+def pair_mean(losses: Tensor, graph: Batch, *, counted: Tensor | None = None) -> Tensor:
+    """The mean of `losses` [E] over the real pairs, plus `fake_weight` × that over the fake ones.
+
+    Args:
+        counted: [E] divide by the number of these pairs, not of all.
+    """
+    count = max(len(losses), graph.copies) if counted is None else counted.sum().clamp(min=graph.copies)
+    return (losses * graph.image_weight[graph.batch[graph.edge_index[0]]]).sum() * graph.copies / count

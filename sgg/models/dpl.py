@@ -1,5 +1,7 @@
 """Semantic Diversity-aware Prototype-based Learning (Jeon et al., 2024), on Motifs."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
@@ -9,11 +11,11 @@ from sgg.knowledge import Knowledge
 from sgg.layers.frequency import FrequencyTable
 from sgg.layers.labels import by_name
 from sgg.layers.predicate_head import PairEncoder
-from sgg.models.base import mean_of
+from sgg.models.base import pair_mean
 from sgg.models.motifs import Motifs
 from sgg.settings import Settings
 
-WIDTH, SAMPLES, RADIUS, MATCHING_WEIGHT = 128, 20, 1, 10
+WIDTH, SAMPLES, RADIUS, MATCHING_WEIGHT, FIRST_SPREAD = 128, 20, 1, 10, 0.02
 
 
 class PrototypeHead(nn.Module):
@@ -29,6 +31,8 @@ class PrototypeHead(nn.Module):
         self.prototypes = by_name(nn.Embedding(1 + len(knowledge.vocabulary.predicates), WIDTH), "predicates", first=1)
         nn.init.orthogonal_(self.prototypes.weight)
         self.log_spread = nn.Linear(WIDTH, WIDTH)
+        # Near where training takes them. From 1, only frequent predicates would get there, and rare ones win all pairs.
+        nn.init.constant_(self.log_spread.bias, math.log(FIRST_SPREAD))
         self.scale = nn.Parameter(
             torch.tensor(15.0)
         )  # the paper's offset is the same for all classes, so it is left out
@@ -41,7 +45,7 @@ class PrototypeHead(nn.Module):
             spreads = self.log_spread(centres).exp()
             distance, losses = _distances(z, centres, torch.ones_like(centres)), {}
             if self.training:
-                losses = _losses(z, centres, spreads, graph.targets)
+                losses = _losses(z, centres, spreads, graph)
             else:
                 scaled = _distances(z, centres, spreads)
                 distance = scaled * distance.amax(dim=1, keepdim=True) / scaled.amax(dim=1, keepdim=True)
@@ -62,10 +66,12 @@ def _distances(z: Tensor, centres: Tensor, spreads: Tensor) -> Tensor:
     return squares.clamp(min=1e-12).sqrt()
 
 
-def _losses(z: Tensor, centres: Tensor, spreads: Tensor, targets: Tensor) -> dict[str, Tensor]:
+def _losses(z: Tensor, centres: Tensor, spreads: Tensor, graph: Batch) -> dict[str, Tensor]:
     samples = centres.detach()[:, None] + spreads[:, None] * torch.randn(len(centres), SAMPLES, WIDTH, device=z.device)
-    nearest = (z[:, None] - samples.index_select(0, targets)).square().sum(dim=2).amin(dim=1).clamp(min=1e-12).sqrt()
+    nearest = (
+        (z[:, None] - samples.index_select(0, graph.targets)).square().sum(dim=2).amin(dim=1).clamp(min=1e-12).sqrt()
+    )
     return {
         "orthogonality": (centres @ centres.T).triu(1).abs().sum() / (len(centres) * (len(centres) - 1) / 2),
-        "matching": MATCHING_WEIGHT * mean_of((nearest - RADIUS).relu().square()),
+        "matching": MATCHING_WEIGHT * pair_mean((nearest - RADIUS).relu().square(), graph),
     }

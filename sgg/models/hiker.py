@@ -15,7 +15,7 @@ from sgg.layers.hierarchy import EDGE_TYPES, Hierarchy, hierarchies
 from sgg.layers.labels import FromTrainingData
 from sgg.layers.naming import final_labels, label_probabilities
 from sgg.layers.predicate_head import PairEncoder
-from sgg.models.base import Logits, RelationModel, mean_of
+from sgg.models.base import Logits, RelationModel, pair_mean
 from sgg.settings import Settings
 from sgg.transforms import LEE
 
@@ -32,6 +32,7 @@ class NodeType(nn.Module):
         self.send = _mlp(width, width // 2, width // 4)
         self.receive = _mlp(sources * (width // 4), width, width)
         self.gru = nn.GRUCell(width, width)
+        nn.init.constant_(self.gru.bias_hh[width : 2 * width], 3)  # the update gate: at first, a node keeps its state
         self.key = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width))
 
     def forward(self, states: Tensor, *messages: Tensor) -> Tensor:
@@ -107,12 +108,17 @@ class Hiker(RelationModel):
         logits = Logits(object_logits, of_pairs[:, : self.predicate_tree.classes], pairs)
         if not self.training:
             return logits
-        self.refinement.count(logits.predicates.detach(), graph.targets)
+        real = slice(graph.num_edges // graph.copies)
+        self.refinement.count(logits.predicates.detach()[real], graph.targets[real])
         asked = graph.node_weight * (graph.y == UNLABELLED)
-        object_loss = self.object_tree.group_loss(of_objects, graph.teacher.clamp(min=0)) @ asked
+        object_losses = self.object_tree.group_loss(of_objects, graph.teacher.clamp(min=0))
+        object_loss = (object_losses * asked * graph.image_weight[graph.batch]).sum()
+        counted = graph.targets > 0 if self.settings.loss == "dnorm" else None  # as the predicates' own loss
         losses = {
-            "object_groups": object_loss / asked.sum().clamp(min=1),
-            "predicate_groups": mean_of(self.predicate_tree.group_loss(of_pairs, graph.targets)),
+            "object_groups": object_loss * graph.copies / asked.sum().clamp(min=1),
+            "predicate_groups": pair_mean(
+                self.predicate_tree.group_loss(of_pairs, graph.targets), graph, counted=counted
+            ),
         }
         return logits._replace(losses=losses)
 

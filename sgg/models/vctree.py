@@ -108,4 +108,6 @@ def _tree_loss(logits: Tensor, graph: Batch) -> Tensor:
     related = torch.zeros_like(logits).index_put_(pairs, (graph.targets > 0).float())
     is_real = Padding(graph).pad(torch.ones_like(graph.batch, dtype=torch.float))
     weight = is_real[:, :, None] * is_real[:, None]
-    return binary_cross_entropy_with_logits(logits, related.maximum(related.mT), weight, reduction="sum") / weight.sum()
+    weighted = weight * graph.image_weight[:, None, None]
+    total = binary_cross_entropy_with_logits(logits, related.maximum(related.mT), weighted, reduction="sum")
+    return total * graph.copies / weight.sum()

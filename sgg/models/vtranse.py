@@ -13,7 +13,7 @@ from sgg.layers.frequency import FrequencyTable
 from sgg.layers.labels import label_embedding
 from sgg.layers.naming import final_labels
 from sgg.layers.predicate_head import PairEncoder, predicate_classifier
-from sgg.models.base import Logits, RelationModel, mean_of
+from sgg.models.base import Logits, RelationModel, pair_mean
 from sgg.settings import Settings
 from sgg.transforms import LEE
 
@@ -61,7 +61,7 @@ class VTransE(RelationModel):
         if self.frequency is not None:
             branches["frequency_branch"] = self.frequency(labels, graph.edge_index)
         losses = {
-            name: mean_of(cross_entropy(logits.float(), graph.targets, reduction="none"))
+            name: pair_mean(cross_entropy(logits.float(), graph.targets, reduction="none"), graph)
             for name, logits in branches.items()
             if self.training
         }

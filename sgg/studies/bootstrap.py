@@ -1,5 +1,6 @@
 """Paired bootstrap intervals for differences in recall."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -31,11 +32,9 @@ class Bootstrap:
 
     def __init__(self, truth: GraphSet, counted: Tensor, *, mean_recall: bool, seed: int = 0) -> None:
         self._counted, self._seed = counted, seed
-        images, image = truth.edge_graph[counted].unique(return_inverse=True)
+        _, image = truth.edge_graph[counted].unique(return_inverse=True)
         self._cells = image, truth.edge_type[counted] * mean_recall
         self._relations = self._tally(torch.ones(len(counted)))  # [images, predicates or 1]
-        draws = torch.randint(len(images), (DRAWS, len(images)), generator=torch.Generator().manual_seed(seed))
-        self._weights = torch.zeros(draws.shape).scatter_add_(1, draws, torch.ones(draws.shape))
 
     def recall(self, hits: Tensor, weights: Tensor | None = None) -> Tensor:
         """[draws] in percent, for `hits` [E] and image `weights` [draws, images]. By default, each image once."""
@@ -53,6 +52,13 @@ class Bootstrap:
             means.append(recalls.gather(1, torch.randint(len(by_seed), recalls.shape, generator=generator)).mean(dim=1))
         value, base = (self.recall(torch.stack([*by_seed.values()]).mean(dim=0)).item() for by_seed in (hits, baseline))
         return Difference(value - base, *(means[0] - means[1]).quantile(torch.tensor([0.025, 0.975])).tolist())
+
+    @cached_property
+    def _weights(self) -> Tensor:
+        """[DRAWS, images] how often each image is drawn."""
+        images = len(self._relations)
+        draws = torch.randint(images, (DRAWS, images), generator=torch.Generator().manual_seed(self._seed))
+        return torch.zeros(draws.shape).scatter_add_(1, draws, torch.ones(draws.shape))
 
     def _tally(self, values: Tensor) -> Tensor:
         table = torch.zeros([int(index.max()) + 1 for index in self._cells], dtype=torch.double)

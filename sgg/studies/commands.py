@@ -121,16 +121,13 @@ def experiment(
     """Train and evaluate what an experiment lacks, and report means, spreads and intervals."""
     from graphs.datasets import dataset_files, load_dataset
     from graphs.outputs import prepare_folder
-    from sgg.settings import Settings, read_toml
+    from sgg.settings import read_toml
     from sgg.studies.experiment import Laboratory
     from sgg.studies.experiment_file import Experiment
     from sgg.studies.experiment_report import print_experiment, report_names, write_report
 
-    overrides = read_toml(config) if config else {}
-    Settings().updated(overrides, source=str(config))  # so that a fault in that file is reported as its own
-    plan = Experiment.read(
-        file, preset=preset, overrides=overrides | ({"vectors": vectors} if vectors else {}), seeds=seed or ()
-    )
+    overrides = {str(config): read_toml(config) if config else {}, "options": {"vectors": vectors} if vectors else {}}
+    plan = Experiment.read(file, preset=preset, overrides=overrides, seeds=seed or ())
     plan = replace(plan, split=split or plan.split)
     variants = plan.only(only or ())
     laboratory = Laboratory(load_dataset(data, images=images), out, split=plan.split, device=device)

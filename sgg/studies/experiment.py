@@ -2,16 +2,18 @@
 
 import hashlib
 import json
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from filelock import FileLock
 from torch import Tensor
 
-from graphs.console import note
+from graphs.console import note, some
 from graphs.errors import InputError
 from graphs.file_names import safe_stems
 from graphs.files import write_text
@@ -21,6 +23,7 @@ from graphs.splits import with_validation
 from graphs.triplets import seen_counts, shot_masks
 from sgg.choices import Device
 from sgg.features.backbone import Backbone, Framing
+from sgg.features.pretrained import content_digest
 from sgg.run_folder import RunFolder
 from sgg.runs import Run, load
 from sgg.settings import Settings
@@ -28,7 +31,10 @@ from sgg.studies.bootstrap import Bootstrap, Difference
 from sgg.studies.experiment_file import Evaluation, Variant
 from sgg.studies.fidelity import Fidelity, mean_score
 from sgg.studies.trials import Trial, Trials, dataset_digest
-from sgg.training.train import portable, require_trainable, train
+from sgg.training.train import require_trainable, train
+
+Role = tuple[int, bool]  # a run's seed, and whether it is the one for SGDet
+_BYTES_HELD = 8e9
 
 
 @dataclass
@@ -66,7 +72,17 @@ class Laboratory:
                 require_trainable(settings, Backbone(settings.backbone, Framing(settings.image_side)), has_parent=False)
             except InputError as error:
                 raise InputError(f"variant {name!r}: {error}") from None
-        rows = {name: self._row(name, variant) for name, variant in variants.items()}
+        folders = {name: self._folders(name, variant) for name, variant in variants.items()}
+        rows: dict[str, Row] = {}
+        for names in _fitting_together(folders):
+            note(f"Evaluating {some(names)}")
+            runs = {name: self._loaded(folders[name], variants[name]) for name in names}
+            trials = {name: _trials(runs[name], variants[name]) for name in names}
+            self.trials.complete(
+                dict.fromkeys(trial for row in trials.values() for cell in row.values() for trial in cell)
+            )
+            rows |= {name: self._row(variants[name], runs[name], trials[name]) for name in names}
+            del runs, trials  # before the next are loaded
         for name, variant in variants.items():
             base = rows[variant.baseline].cells if variant.baseline in rows and variant.baseline != name else {}
             for key, cell in rows[name].cells.items():
@@ -74,24 +90,22 @@ class Laboratory:
                     cell.difference = self._bootstrap(variant.evaluations[key]).difference(cell.hits, base[key].hits)
         return rows
 
-    def _row(self, name: str, variant: Variant) -> Row:
-        folders = {seed: self._trained(name, variant.settings.updated({"seed": seed})) for seed in variant.seeds}
-        detects = any(evaluation.task == "sgdet" for evaluation in variant.evaluations.values())
-        runs: dict[tuple[int, bool], Run] = {}  # by seed, and whether it is the one for SGDet
-        for seed, folder in folders.items():
-            runs[seed, False] = runs[seed, True] = self._load(folder, variant)
-            if detects and variant.settings.task != "sgdet":
-                tuned = variant.settings.updated({"seed": seed, "task": "sgdet"})
-                runs[seed, True] = self._load(self._trained(f"{name} sgdet", tuned, folder), variant)
-        trials = {
-            (key, seed): [Trial(runs[seed, at.task == "sgdet"], at.task, corruption) for corruption in at.conditions()]
-            for key, at in variant.evaluations.items()
-            for seed in variant.seeds
-            if at.measure != "fidelity"
-        }
-        note(f"Evaluating {name}")
-        self.trials.complete(dict.fromkeys(trial for several in trials.values() for trial in several))
+    def _folders(self, name: str, variant: Variant) -> dict[Role, Path]:
+        folders = {}
+        for seed in variant.seeds:
+            settings = variant.settings.updated({"seed": seed})
+            folders[seed, False] = folders[seed, True] = self._trained(name, settings)
+            if settings.task != "sgdet" and any(at.task == "sgdet" for at in variant.evaluations.values()):
+                tuned = settings.updated({"task": "sgdet"})
+                folders[seed, True] = self._trained(f"{name} sgdet", tuned, folders[seed, False])
+        return folders
 
+    def _loaded(self, folders: dict[Role, Path], variant: Variant) -> dict[Role, Run]:
+        options: dict[str, Any] = {"device": self.device, "reweight": variant.reweight, "debias": variant.debias}
+        runs = {folder: load(folder, **options) for folder in dict.fromkeys(folders.values())}
+        return {role: runs[folder] for role, folder in folders.items()}
+
+    def _row(self, variant: Variant, runs: dict[Role, Run], trials: dict[tuple[str, int], list[Trial]]) -> Row:
         cells = {key: Cell() for key in variant.evaluations}
         for key, evaluation in variant.evaluations.items():
             for seed in variant.seeds:
@@ -101,7 +115,8 @@ class Laboratory:
                     cells[key].values |= {} if value is None else {seed: 100 * value}
                 elif self._subsets[evaluation.subset].any():
                     self._fill(cells[key], seed, evaluation, trials[key, seed])
-        timed = [json.loads(path.read_bytes()) for f in folders.values() if (path := _clock(f)).is_file()]
+        clocks = [_clock(runs[seed, False].folder.path) for seed in variant.seeds]
+        timed = [json.loads(path.read_bytes()) for path in clocks if path.is_file()]
         return Row(cells, fmean(timed) / 60 if timed else None, variant.settings.augment == "oracle")
 
     def _fill(self, cell: Cell, seed: int, evaluation: Evaluation, trials: list[Trial]) -> None:
@@ -113,12 +128,10 @@ class Laboratory:
     def _bootstrap(self, evaluation: Evaluation) -> Bootstrap:
         return Bootstrap(self.trials.truth, self._subsets[evaluation.subset], mean_recall="mR" in evaluation.measure)
 
-    def _load(self, folder: Path, variant: Variant) -> Run:
-        return load(folder, device=self.device, reweight=variant.reweight, debias=variant.debias)
-
     def _trained(self, name: str, settings: Settings, parent: Path | None = None) -> Path:
         """The folder of the finished run with these settings. Processes may share the laboratory."""
-        key = f"{self._digest} {portable(settings).model_dump_json()} {parent and parent.name[-12:]}"
+        local = [content_digest(path) for path in settings.local_sources().values()]
+        key = f"{self._digest} {settings.portable().model_dump_json()} {local} {parent and parent.name[-12:]}"
         digest, runs = hashlib.sha256(key.encode()).hexdigest()[:12], self.folder / "runs"
         runs.mkdir(parents=True, exist_ok=True)
         with FileLock(runs / f".{digest}.lock"):
@@ -126,15 +139,7 @@ class Laboratory:
             if len(RunFolder(folder).history()) < settings.epochs:
                 note(f"Training {name}, seed {settings.seed}")
                 is_whole, started = not folder.exists(), time.perf_counter()
-                inherited = {"backbone": portable(settings).backbone} if parent else {}
-                train(
-                    self.dataset,
-                    folder,
-                    settings.updated(inherited),
-                    start_from=parent,
-                    resume=True,
-                    device=self.device,
-                )
+                train(self.dataset, folder, settings, start_from=parent, resume=True, device=self.device)
                 if is_whole:
                     write_text(_clock(folder), f"{time.perf_counter() - started:.1f}\n")
         return folder
@@ -142,3 +147,27 @@ class Laboratory:
 
 def _clock(run: Path) -> Path:
     return run.with_name(f"{run.name}.seconds")
+
+
+def _trials(runs: dict[Role, Run], variant: Variant) -> dict[tuple[str, int], list[Trial]]:
+    """By evaluation and seed."""
+    return {
+        (key, seed): [Trial(runs[seed, at.task == "sgdet"], at.task, corruption) for corruption in at.conditions()]
+        for key, at in variant.evaluations.items()
+        for seed in variant.seeds
+        if at.measure != "fidelity"
+    }
+
+
+def _fitting_together(folders: dict[str, dict[Role, Path]]) -> list[list[str]]:
+    """Groups of variants whose runs are held at once, and so share the backbone's passes."""
+    groups: list[list[str]] = []
+    held = math.inf
+    for name, its in folders.items():
+        size = sum(RunFolder(folder).weights.stat().st_size for folder in set(its.values()))
+        if held + size > _BYTES_HELD:
+            groups.append([])
+            held = 0
+        groups[-1].append(name)
+        held += size
+    return groups

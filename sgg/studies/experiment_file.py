@@ -80,25 +80,27 @@ class Experiment:
         path: Path,
         *,
         preset: Preset | None = None,
-        overrides: Mapping[str, Any] | None = None,
+        overrides: Mapping[str, Mapping[str, Any]] | None = None,
         seeds: Sequence[int] = (),
     ) -> "Experiment":
-        """A variant changes the file's settings, which change the preset. `overrides` and `seeds` come last."""
+        """A variant changes the file's settings, which change the preset. `overrides`, by source, come last."""
         try:
             file = _File.model_validate(read_toml(path))
         except ValidationError as error:
             raise InputError(f"{path}: {describe(error)}") from None
         for name, evaluation in file.evaluations.items():
             try:
-                evaluation.conditions()
+                is_clean = evaluation.conditions() == [None]
+                if evaluation.measure == "fidelity" and not (is_clean and evaluation.subset in ("all", "zero_shot")):
+                    raise InputError("fidelity is measured on clean images, for the subset all or zero_shot")
             except InputError as error:
                 raise InputError(f"{path}, evaluation {name!r}: {error}") from None
-        common, variants = PRESETS[preset or file.preset].updated(file.settings, source=f"{path}, [settings]"), {}
+        start, variants = PRESETS[preset or file.preset], {}
         for name, entry in file.variants.items():
             place, changes = f"{path}, variant {name!r}", entry.model_extra or {}
             if "seed" in changes or "seed" in file.settings:
                 raise InputError(f"{place}: list the seeds as `seeds = [...]`, not as the setting `seed`")
-            settings = common.updated(changes, source=place).updated(overrides or {}, source="options")
+            settings = start.layered({f"{path}, [settings]": file.settings, place: changes, **(overrides or {})})
             baseline = _known(entry.baseline or next(iter(file.variants)), file.variants, place)
             wanted = [_known(key, file.evaluations, place) for key in entry.evaluations or file.evaluations]
             evaluations = {

@@ -72,8 +72,10 @@ class Fidelity:
     @cached_property
     def features(self) -> dict[str, dict[str, Tensor]]:
         """Of each kind: for "reference", then for "real_test", "real_zero_shot", "fake_test" and so on."""
-        sets = {"reference": (self.reference, "real")} | {
-            f"{source}_{subset}": (graphs, source) for source in SOURCES for subset, graphs in self.compared.items()
+        sets = {"reference": (self.reference, "real", False)} | {
+            f"{source}_{subset}": (graphs, source, subset == "zero_shot")
+            for source in SOURCES
+            for subset, graphs in self.compared.items()
         }
         with torch.random.fork_rng(devices=[device] if (device := self.gan.mean.device).type == "cuda" else []):
             torch.manual_seed(self.seed)
@@ -89,13 +91,14 @@ class Fidelity:
             return self.gan.restored(self.gan.pasted(scene))
         return self.gan.restored(self.gan.generator(scene, self.gan.patches_for(scene)))
 
-    def _pooled(self, graphs: GraphSet, source: str) -> dict[str, Tensor]:
+    def _pooled(self, graphs: GraphSet, source: str, only_related: bool) -> dict[str, Tensor]:
         parts = {kind: [torch.zeros(0, len(self.gan.mean))] for kind in KINDS}
         for part in graphs.chunks(16):
             maps, scene = self.maps(part, source), self._scene(part)
             subject, target = scene.edge_index
+            nodes = scene.edge_index.unique() if only_related else slice(None)
             regions = {
-                "node": (scene.map_boxes, scene.batch),
+                "node": (scene.map_boxes[nodes], scene.batch[nodes]),
                 "edge": (union(scene.map_boxes[subject], scene.map_boxes[target]), scene.batch[subject]),
                 "global": (torch.nn.functional.pad(scene.map_extent, (2, 0)), scene.batch.unique()),
             }
@@ -120,7 +123,9 @@ def box_fidelity(run: Run, dataset: GraphSet, *, split: str, seed: int) -> dict[
     """Table 9, for a box predictor trained on the dataset's training split as the run's would be."""
     training, test = (with_image_sizes(known_part(dataset.require_split(name), run)) for name in ("train", split))
     predictor = train_box_predictor(training, steps=run.settings.gan.box_steps, seed=run.settings.seed)
-    subsets = {"test": test, "zero_shot": zero_shot_part(test, run, split)}
+    unseen = zero_shot_part(test, run, split)
+    is_related = torch.bincount(unseen.edge_index.flatten(), minlength=len(unseen.y)) > 0
+    subsets = {"test": test, "zero_shot": unseen.with_objects(is_related)}
     return {name: box_scores(predictor, training, graphs, seed=seed) for name, graphs in subsets.items()}
 
 
@@ -128,17 +133,11 @@ def known_part(graphs: GraphSet, run: Run) -> GraphSet:
     """In the run's vocabulary, without the objects and relations that it has no name for, and without empty graphs."""
     graphs = graphs.require_labels().in_vocabulary(run.vocabulary)
     graphs = graphs.with_objects(graphs.y < len(run.vocabulary.objects))
-    return _with_objects_left(
-        graphs.with_relations((graphs.edge_type < len(run.vocabulary.predicates)).nonzero()[:, 0])
-    )
+    graphs = graphs.with_relations((graphs.edge_type < len(run.vocabulary.predicates)).nonzero()[:, 0])
+    return graphs.select(graphs.node_ptr.diff().nonzero()[:, 0])
 
 
 def zero_shot_part(graphs: GraphSet, run: Run, split: str) -> GraphSet:
-    """The relations whose triplet training lacks, with their objects."""
+    """The graphs that have relations whose triplet training lacks, with those relations and all their objects."""
     graphs = graphs.with_relations((run.counts(split).of_relations(graphs) == 0).nonzero()[:, 0])
-    is_related = torch.bincount(graphs.edge_index.flatten(), minlength=len(graphs.y)) > 0
-    return _with_objects_left(graphs.with_objects(is_related))
-
-
-def _with_objects_left(graphs: GraphSet) -> GraphSet:
-    return graphs.select(graphs.node_ptr.diff().nonzero()[:, 0])
+    return graphs.select(graphs.edge_ptr.diff().nonzero()[:, 0])

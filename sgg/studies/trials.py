@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,7 +40,6 @@ class Trials:
         refuse_crowded(truth.require_labels())
         self.truth, self.folder = with_image_sizes(truth), folder
         self._digest = dataset_digest(self.truth)
-        self._run_digest = cache(lambda run: run.digest())
 
     def complete(self, trials: Iterable[Trial]) -> None:
         """Carry out those that are not stored yet."""
@@ -83,7 +81,7 @@ class Trials:
     def _path(self, trial: Trial) -> Path:
         run, task, corruption = trial
         options = float(run.predictor.reweight), run.predictor.debias, _detector_key(run, task)
-        key = json.dumps([self._digest, self._run_digest(run), task, corruption and corruption.key(), *options])
+        key = json.dumps([self._digest, run.digest, task, corruption and corruption.key(), *options])
         return self.folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.safetensors"
 
 

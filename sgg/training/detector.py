@@ -56,7 +56,7 @@ def train_detector(
         raise InputError("epochs must be at least 1, side at least 32, and the learning rate between 0 and 1")
     seen = with_validation(with_splits(dataset)).in_split("train", "val").require_labels()
     seen = with_image_sizes(seen.in_vocabulary(seen.used_vocabulary()))
-    seen = seen.with_objects(area(to_unit(seen.boxes, seen.image_size[seen.node_graph])) > 0)
+    seen = seen.with_objects(area(seen.unit_boxes) > 0)
     training, validation = seen.require_split("train"), seen.in_split("val")
     if not len(training.y):
         raise InputError(f"{dataset.source}: the training split has no box to learn from")

@@ -93,6 +93,7 @@ class Examples:
         graph = network_input(taught, given_labels=given, pairs=pairs, framing=framing)
         graph.copies = len(taught) // len(graphs)
         graph.box_copies = 1 if self.move_boxes else graph.copies
+        graph.image_weight = torch.tensor([1.0, settings.fake_weight])[: graph.copies].repeat_interleave(len(graphs))
         graph.teacher, graph.targets = taught.y, targets.repeat(graph.copies)
         # Recall counts an object once for each of its relations, and the loss may follow it in that.
         degree = torch.bincount(taught.edge_index.flatten(), minlength=len(taught.y))

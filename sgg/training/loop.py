@@ -94,11 +94,10 @@ class Loop:
             write_tensors(self.folder.weights, self.step.network.state_dict(), {"epoch": record["epoch"]})
         position.best = max(score, position.best or 0)
         position.history, position.sums = [*position.history, record], {}
+        if is_last := record["epoch"] == self.step.settings.epochs:
+            self._complete_weights()
         if not self._leads:
             return
-        is_last = record["epoch"] == self.step.settings.epochs
-        if is_last:
-            self._complete_weights()
         self.folder.write_history(position.history)
         if is_last:
             self.folder.finish()
@@ -108,13 +107,15 @@ class Loop:
 
     def _complete_weights(self) -> None:
         """Store the GAN, and add to the weights kept the means that only they can give."""
-        if self.step.gan:
+        if self.step.gan and self._leads:
             write_tensors(self.folder.gan, self.step.gan.state_dict())
         if isinstance(network := self.step.network, Network):
+            self.step.fabric.barrier()
             weights, notes = read_tensors(self.folder.weights)
             load_weights(network, weights, self.folder.weights)
-            record_averages(network, self.examples.graphs, self.examples.maps, self.step.settings)
-            write_tensors(self.folder.weights, network.state_dict(), notes)
+            record_averages(network, self.examples.graphs, self.examples.maps, self.step.settings, self.step.fabric)
+            if self._leads:
+                write_tensors(self.folder.weights, network.state_dict(), notes)
 
     def _validate(self) -> dict[str, dict[str, float | None]]:
         if not len(self.validation.edge_type):

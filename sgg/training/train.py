@@ -74,11 +74,11 @@ def train(
             folder.finish()
             note(f"{folder.path} has already finished its {settings.epochs} epochs")
             return
-    backbone, detector = _frozen_networks(settings, folder if stored else parent.folder if parent else None)
-    if not stored:
-        require_trainable(settings, backbone, has_parent=parent is not None)
     if parent:
         parent.require_fit(settings)
+    backbone, detector = _frozen_networks(settings, folder if stored else None, parent)
+    if not stored:
+        require_trainable(settings, backbone, has_parent=parent is not None)
     knowledge = folder.knowledge(stored) if stored else _knowledge(seen, settings, parent)
     dataset = dataset.in_vocabulary(seen.vocabulary)
     perturbation = perturbation_for(dataset, knowledge, settings)
@@ -183,16 +183,17 @@ def _seen_graphs(dataset: GraphSet) -> GraphSet:
     return with_image_sizes(seen.in_vocabulary(seen.used_vocabulary()))
 
 
-def _frozen_networks(settings: Settings, earlier: RunFolder | None) -> tuple[Backbone, Detector]:
-    """An `earlier` run's own, at the revisions that it names, unless `settings` name others."""
+def _frozen_networks(settings: Settings, resumed: RunFolder | None, parent: Parent | None) -> tuple[Backbone, Detector]:
+    """A resumed run's own, or the parent's, at the revisions that it names. A child may name another detector."""
+    if resumed:
+        return resumed.backbone(resumed.description()), resumed.detector(resumed.description())
     framing = Framing(settings.image_side, settings.pad_images)
-    if earlier is None:
-        return Backbone(settings.backbone, framing), Detector(settings.detector, side=settings.detector_side)
-    description = earlier.description()
-    backbone, detector = earlier.backbone(description), earlier.detector(description)
+    backbone = parent.folder.backbone(parent.description) if parent else Backbone(settings.backbone, framing)
+    detector = Detector(settings.detector, side=settings.detector_side)
+    if parent and settings.detector == parent.description.settings.detector:
+        detector = parent.folder.detector(parent.description)
     backbone.framing, detector.side = framing, settings.detector_side
-    is_same = settings.detector == description.settings.detector and not Path(settings.detector).is_dir()
-    return backbone, detector if is_same else Detector(settings.detector, side=settings.detector_side)
+    return backbone, detector
 
 
 def _knowledge(seen: GraphSet, settings: Settings, parent: Parent | None) -> Knowledge:
@@ -231,7 +232,7 @@ def _description(
     settings, backbone, detector = predictor.settings, predictor.maps.backbone, predictor.detector
     tunes_for_detection = predictor.uses_detector(settings.task)
     return Description(
-        settings=portable(settings),
+        settings=settings.portable(),
         earlier_settings=parent.description.handed_down if parent and tunes_for_detection else None,
         saw_test_labels=settings.augment == "oracle" or bool(parent and parent.description.saw_test_labels),
         backbone_revision=backbone.revision,
@@ -244,14 +245,8 @@ def _description(
     )
 
 
-def portable(settings: Settings) -> Settings:
-    """The settings with local files known by their names alone, since the run holds what it needs of them."""
-    paths = {name: getattr(settings, name).removeprefix("hf:") for name in ("vectors", "backbone", "detector")}
-    return settings.updated({name: Path(path).resolve().name for name, path in paths.items() if Path(path).exists()})
-
-
 def _require_same(stored: Description, settings: Settings, seen: GraphSet, folder: RunFolder) -> None:
-    for name, value in portable(settings):
+    for name, value in settings.portable():
         if value != (before := getattr(stored.settings, name)):
             raise InputError(f"{folder.path} was started with {name} = {before!r}, so it cannot go on with {value!r}")
     if graph_digest(seen) != stored.data_digest:

@@ -9,10 +9,12 @@ from graphs.errors import InputError
 from graphs.graph_set import GraphSet
 from graphs.vocabulary import UNLABELLED, positions
 from graphs.word_vectors import embed_names
+from sgg.features.pretrained import Pretrained
 from sgg.knowledge import Knowledge
+from sgg.layers.averages import Average
 from sgg.layers.labels import FromTrainingData
 from sgg.run_folder import Description, RunFolder, read_tensors
-from sgg.settings import Settings
+from sgg.settings import LOCAL, Settings
 
 # Any other value would leave trained layers without a place.
 _FIXED = (
@@ -38,15 +40,22 @@ class Parent:
         return cls(folder, description, folder.knowledge(description), read_tensors(folder.weights)[0])
 
     def require_fit(self, settings: Settings) -> None:
+        if local := settings.local_sources().get("backbone"):
+            Pretrained(str(local), revision=self.description.backbone_revision)  # refuses other files
         for name in _FIXED:
-            if (value := getattr(settings, name)) != (before := getattr(self.description.settings, name)):
+            if (value := getattr(settings.portable(), name)) != (before := getattr(self.description.settings, name)):
                 raise InputError(f"{self.folder.path} has {name} = {before!r}, so a run from it cannot have {value!r}")
 
     def knowledge_of(self, seen: GraphSet, source: str) -> Knowledge:
-        """The new graphs' knowledge, in this run's space of word vectors. `source` is read only for new names."""
+        """The new graphs' knowledge, in this run's space of word vectors. What this run saw stays seen."""
         old, names = self.knowledge, seen.vocabulary
         objects, predicates = self._rows(names.objects, "objects"), self._rows(names.predicates, "predicates")
-        if UNLABELLED in objects or UNLABELLED in predicates:
+        trained = self.description.settings.vectors
+        if UNLABELLED in objects or UNLABELLED in predicates or source != trained:
+            if source.startswith(LOCAL):
+                raise InputError(
+                    f"new names need --vectors, with the {source.removeprefix(LOCAL)} of {self.folder.path}"
+                )
             probes = old.vocabulary.objects[:_PROBES]
             embedded = embed_names(names.objects, source, optional=(*names.predicates, *probes))
             vectors, found = embedded.tensor_split([-len(probes)])
@@ -54,11 +63,13 @@ class Parent:
             if found.size(1) != old.vectors.size(1) or not found[known].allclose(
                 old.vectors[:_PROBES][known], atol=0.01
             ):
-                trained = self.description.settings.vectors
                 raise InputError(f"{source} is not the word vectors of {self.folder.path}, which are {trained}")
         else:
             vectors = torch.cat([old.vectors[objects], old.predicate_vectors[predicates]])
-        return replace(Knowledge.of(seen, vectors), vector_centre=old.vector_centre)
+        knowledge = Knowledge.of(seen, vectors)
+        return replace(
+            knowledge, vector_centre=old.vector_centre, seen_counts=knowledge.seen_counts.at_least(old.seen_counts)
+        )
 
     @torch.no_grad()
     def hand_down(self, network: nn.Module, knowledge: Knowledge, settings: Settings) -> None:
@@ -66,8 +77,8 @@ class Parent:
         before, counts = self.knowledge.train_counts, knowledge.train_counts
         is_same = before.vocabulary == counts.vocabulary and torch.equal(before.triplets, counts.triplets)
         for prefix, layer in network.named_modules():
-            # Objectness suits the features only while both train together.
-            is_stale = prefix == "objectness" and settings.task != "sgdet"
+            # Means are taken anew, and objectness suits the features only while both train together.
+            is_stale = isinstance(layer, Average) or (prefix == "objectness" and settings.task != "sgdet")
             if is_stale or (isinstance(layer, FromTrainingData) and not is_same):
                 continue
             for name, tensor in (*layer.named_parameters(prefix, False), *layer.named_buffers(prefix, False)):

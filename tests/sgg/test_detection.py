@@ -142,7 +142,7 @@ def test_train_detector_learns_the_dataset_s_classes_and_serves_runs(
     assert cli("train", toy_folder, "--out", tmp_path / "egtr", "--config", config_file, *one_stage).status == 0
     shutil.rmtree(out)
     assert cli("evaluate", tmp_path / "egtr", toy_folder, "--json").json["task"] == "sgdet"
-    assert RunFolder(tmp_path / "egtr").description().settings.backbone == "detector"
+    assert RunFolder(tmp_path / "egtr").description().settings.backbone == "local:detector"
 
 
 def test_another_kind_of_detector_trains_and_detects(toy, full_run, tmp_path):

@@ -20,6 +20,7 @@ from sgg.layers.masks import draw_masks
 from sgg.layers.regions import RegionEncoder
 from sgg.layers.set_losses import Scene, match_queries, set_losses
 from sgg.layers.trees import TreeContext, Trees
+from sgg.models.base import pair_mean
 from sgg.models.dpl import PrototypeHead
 from sgg.models.egtr import GatedPairs
 from sgg.models.hiker import Refinement
@@ -182,7 +183,8 @@ def test_with_one_spread_for_all_dpl_predicts_with_its_training_logits(toy, tiny
     torch.manual_seed(0)
     plain = dict.fromkeys(["pair_geometry", "pair_labels", "pair_rivalry", "pair_similarity"], False)
     head, features = PrototypeHead(tiny.updated(plain), knowledge, 6), torch.randn(3, 6)
-    graph = Batch(edge_index=torch.tensor([[0, 1, 2], [1, 2, 0]]), targets=torch.tensor([0, 1, 2]))
+    pairs = {"edge_index": torch.tensor([[0, 1, 2], [1, 2, 0]]), "targets": torch.tensor([0, 1, 2])}
+    graph = images_of(3).update({**pairs, "image_weight": torch.ones(1), "copies": 1})
     trained, z, losses = head(features, graph, toy.y[:3])
 
     assert not torch.allclose(head.eval()(features, graph, toy.y[:3])[0], trained, atol=0.01)
@@ -191,6 +193,14 @@ def test_with_one_spread_for_all_dpl_predicts_with_its_training_logits(toy, tiny
     torch.testing.assert_close(head(features, graph, toy.y[:3])[0], trained)
     torch.testing.assert_close(trained, -15 * torch.cdist(z, normalize(head.prototypes.weight)))
     assert losses["orthogonality"] < 1e-6 < losses["matching"]
+
+
+def test_a_model_s_own_loss_is_the_real_mean_plus_the_weighted_fake_one():
+    pairs = {"edge_index": torch.tensor([[0, 1, 2, 3], [1, 0, 3, 2]]), "image_weight": torch.tensor([1, 0.1])}
+    graph, losses = images_of(2, 2).update({**pairs, "copies": 2}), torch.tensor([1.0, 3, 10, 30])
+
+    assert pair_mean(losses, graph) == pytest.approx(2 + 0.1 * 20)
+    assert pair_mean(losses, graph, counted=torch.tensor([1, 0, 1, 0])) == pytest.approx(4 + 0.1 * 40)
 
 
 def test_in_hiker_s_hierarchies_classes_sum_to_one_and_children_to_their_parent(knowledge):

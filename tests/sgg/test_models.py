@@ -79,11 +79,16 @@ def test_saving_and_loading_change_nothing(trained, toy):
 
 
 def test_chunks_of_pairs_change_nothing(run, toy, monkeypatch):
-    whole = beliefs(run.predictor, toy.select(range(3)), run.predictor.tasks[0])
+    if run.settings.model == "egtr":
+        pytest.skip("its pairs go through at once")
+    whole = [beliefs(run.predictor, toy.select(range(2)), task) for task in ("sgcls", "sgdet")]
 
-    monkeypatch.setattr(run.predictor.network, "pairs_per_chunk", 7, raising=False)
+    monkeypatch.setattr(run.predictor.network, "pairs_per_chunk", 30)
+    monkeypatch.setattr(run.predictor.network, "patches_per_chunk", 7)
 
-    torch.testing.assert_close(beliefs(run.predictor, toy.select(range(3)), run.predictor.tasks[0]), whole)
+    torch.testing.assert_close(
+        [beliefs(run.predictor, toy.select(range(2)), task) for task in ("sgcls", "sgdet")], whole
+    )
 
 
 def test_features_have_a_row_for_each_object_and_relation(run, toy):
@@ -133,7 +138,7 @@ def test_reordering_the_objects_reorders_the_result(run, toy):
 def test_zero_one_and_two_objects_are_predicted(run, toy, objects):
     if run.settings.model == "egtr":  # it always gives all its queries
         truth = toy.select([0]).with_objects(torch.arange(toy[0].num_nodes) < objects)
-        assert run.evaluate(truth, split=truth.split[0])["all"]["relations"] == len(truth.edge_type)
+        assert (run.evaluate(truth, split=truth.split[0])["coverage"]["boxes"] is None) == (objects == 0)
         return
     predicted = run.predict(toy.image_path[0], boxes=[[5, 5, 5, 5], [-9, 3, 900, 80]][:objects])
 

@@ -1,6 +1,7 @@
 """`predict` on images, and starting from another run."""
 
 import shutil
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,7 +23,7 @@ def test_a_folder_s_bad_images_are_named_and_the_others_kept(cli, full_run, toy,
     Image.open(toy.image_path[1]).save(folder / "good.png")
     Image.open(toy.image_path[1]).save(folder / "animated.jpg", "GIF")
     (folder / "half.jpg").write_bytes((folder / "good.JPG").read_bytes()[:1500])
-    for name in ("empty.jpg", "._good.JPG", "notes.txt"):
+    for name in ("empty.jpg", "._good.JPG", "notes.txt", *["caf\udce9.png"] * (sys.platform == "linux")):
         (folder / name).touch()
 
     outcome = cli("predict", full_run, folder, "--out", tmp_path / "out.jsonl", "--draw", tmp_path / "drawn")
@@ -163,6 +164,8 @@ def test_new_names_need_the_parent_s_word_vectors_and_start_from_their_nearest(
     )
     (tmp_path / "other.txt").write_text("\n".join(row.replace("0.", "1.") for row in rows), "utf-8")
 
+    with pytest.raises(InputError, match="new names need --vectors"):
+        untrained_child(full_run, from_records(lines), tmp_path / "a", monkeypatch)
     with pytest.raises(InputError, match="is not the word vectors of"):
         untrained_child(full_run, from_records(lines), tmp_path / "a", monkeypatch, vectors=str(tmp_path / "other.txt"))
     child = untrained_child(
@@ -185,8 +188,22 @@ def test_a_fine_tuning_killed_before_its_first_checkpoint_resumes_without_its_pa
 
     sgg.train(toy, tmp_path / "killed", resume=True)
 
-    assert sgg.load(tmp_path / "killed").digest() == sgg.load(tmp_path / "whole").digest()
+    assert sgg.load(tmp_path / "killed").digest == sgg.load(tmp_path / "whole").digest
     assert not (tmp_path / "killed/start.safetensors").exists()
+
+
+def test_a_child_counts_what_its_parent_saw_and_owes_it_no_means(full_run, toy, tiny, tmp_path, monkeypatch):
+    few = toy.select([toy.split.index("train"), toy.split.index("val")])
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(tiny.backbone, Path(tiny.detector).name)  # a namesake of the detector, which must not be taken
+
+    child = untrained_child(full_run, few, tmp_path / "child", monkeypatch, backbone=tiny.backbone)
+
+    parent = sgg.load(full_run)
+    assert child.knowledge.seen_counts.of_relations(few).tolist() == parent.counts().of_relations(few).tolist()
+    assert child.detector.revision == parent.predictor.detector.revision
+    with pytest.raises(InputError, match="needs the means"):
+        replace(child, debias="tde")
 
 
 def test_a_child_keeps_its_parent_s_shape_and_its_taint(toy, tiny, tmp_path):

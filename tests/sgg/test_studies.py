@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 import sgg
-from graphs import InputError, from_records, load_dataset
+from graphs import InputError, from_records, load_dataset, write_graphs
 from perturb import Corruption
 from sgg.evaluation.recall import Recall
 from sgg.features.backbone import Backbone
@@ -51,6 +51,43 @@ def test_a_corrupted_dataset_scores_as_corruption_on_the_fly_does(cli, full_run,
     assert Image.open(first.image_path).tobytes() != Image.open(noisy.in_split("test").image_path[0]).tobytes()
     cli("corrupt", first.image_path, tmp_path / "one.webp", *damage)
     assert Image.open(tmp_path / "one.webp").tobytes() == Image.open(noisy.in_split("test").image_path[0]).tobytes()
+
+
+def test_corrupted_images_keep_the_names_by_which_images_finds_them(cli, tmp_path):
+    names = ["a/IMG 1 (2).jpg", "b/IMG 1 (2).jpg", "b/IMG 1 (2).jpg"]
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.new("RGB", (9, 9)).save(tmp_path / name)
+    lines = [{"id": row, "image": str(tmp_path / name), "split": "test"} for row, name in enumerate(names)]
+    write_graphs(from_records(lines), tmp_path / "in.jsonl")
+
+    cli("corrupt", tmp_path / "in.jsonl", tmp_path / "out.jsonl", "--corruption", "snow")
+
+    written = load_dataset(tmp_path / "out.jsonl").image_path
+    assert len(set(written)) == 3
+    assert load_dataset(tmp_path / "in.jsonl", images=tmp_path / "out-images").image_path[:2] == written[:2]
+
+
+def test_variants_whose_local_files_differ_only_in_content_get_runs_of_their_own(cli, toy_folder, tiny, tmp_path):
+    text = f"seeds = [0]\n[evaluations.x]\n[settings]\nepochs = 1\nimage_side = 32\nbackbone = '{tiny.backbone}'\n"
+    for name, digit in (("a", "0."), ("b", "1.")):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "v.txt").write_text(Path(tiny.vectors).read_text("utf-8").replace("0.", digit), "utf-8")
+        text += f"[variants.{name}]\nvectors = '{tmp_path / name / 'v.txt'}'\n"
+    (tmp_path / "study.toml").write_text(text, encoding="utf-8")
+
+    assert (
+        cli("experiment", tmp_path / "study.toml", "--data", toy_folder, "--out", tmp_path).err.count("Training") == 2
+    )
+
+
+def test_egtr_s_own_defaults_give_way_to_an_experiment_s_settings(tmp_path):
+    text = "[evaluations.x]\n[settings]\nepochs = 3\ndetector = 'mine'\n[variants]\na = { model = 'egtr' }\nb = {}"
+    (tmp_path / "study.toml").write_text(text, encoding="utf-8")
+
+    egtr, motifs = (variant.settings for variant in Experiment.read(tmp_path / "study.toml").variants.values())
+
+    assert (egtr.epochs, egtr.backbone, egtr.task, motifs.detector) == (3, "mine", "sgdet", "mine")
 
 
 @pytest.mark.parametrize(
