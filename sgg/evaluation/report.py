@@ -16,4 +16,4 @@ def print_scores(scores: Scores) -> None:
             title=title,
         )
     if coverage := scores.get("coverage"):
-        print_table(["boxes", "pairs"], [list(coverage.values())], title="Detections cover, %")
+        print_table(["", "true boxes", "related pairs"], [["covered by detections, %", *coverage.values()]])

@@ -1,0 +1,40 @@
+"""What each released format version wrote still opens, whole. The folders beside this file are never rewritten."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+import sgg
+from graphs import read_graphs, write_graphs
+from sgg.run_folder import FORMAT_VERSION
+
+VERSIONS = [Path(__file__).parent / f"version-{number}" for number in range(1, FORMAT_VERSION + 1)]
+
+
+def lines_of(path):
+    return [json.loads(line) | {"image": None} for line in path.read_bytes().splitlines()]
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+class TestStored:
+    @pytest.mark.parametrize("name", ["graphs", "perturbed", "predicted"])
+    def test_a_graph_file_keeps_all_that_it_holds(self, folder, name, tmp_path):
+        write_graphs(read_graphs(folder / f"{name}.jsonl"), tmp_path / "again.jsonl")
+
+        assert lines_of(tmp_path / "again.jsonl") == lines_of(folder / f"{name}.jsonl")
+
+    def test_the_run_predicts_what_it_did(self, folder):
+        stored = read_graphs(folder / "predicted.jsonl")
+
+        (found,) = sgg.load(folder / "run", device="cpu").predict_graphs(stored, task="sgcls", top=5)
+
+        assert [graph.triplets() for graph in found] == [graph.triplets() for graph in stored]
+        torch.testing.assert_close(found.edge_score, stored.edge_score, atol=1e-3, rtol=0)
+
+    def test_the_run_s_generator_opens_and_it_can_be_trained_on(self, folder, cli, tmp_path):
+        data = folder / "graphs.jsonl"
+
+        assert cli("fidelity", folder / "run", data, "--split", "train", "--out", tmp_path / "fidelity").status == 0
+        assert cli("train", data, "--from", folder / "run", "--epochs", 1, "--out", tmp_path / "child").status == 0
