@@ -7,20 +7,18 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from graphs.console import note, print_table
-from graphs.drawing import draw_graph
+from graphs.console import note
+from graphs.drawing.figures import write_picture
 from graphs.errors import InputError
 from graphs.file_names import safe_stems
 from graphs.files import atomic, refuse_folder, refuse_overwrite
 from graphs.graph_file import write_graphs
 from graphs.graph_set import GraphSet
-from graphs.scene_graph import SceneGraph
-from graphs.triplets import triplet_scores
 from sgg.beliefs import Beliefs
+from sgg.highlights import highlights, print_highlights
 from sgg.predict_inputs import Inputs
 
 GRAPHS_PRINTED = 3
-RELATIONS_PRINTED = 8
 
 
 class Outputs:
@@ -60,11 +58,14 @@ class Outputs:
         """Pass the predictions on, drawing each. They are all printed only if that is their one destination."""
         for beliefs in stream:
             part = beliefs.ranked(top=top, unconstrained=unconstrained)
-            for graph in part:
-                if self._done < GRAPHS_PRINTED or not (self._out or self._drawings or self._features):
-                    print_triplets(graph)
+            for row, image_id in enumerate(part.image_id):
+                is_printed = self._done < GRAPHS_PRINTED or not (self._out or self._drawings or self._features)
+                if is_printed or self._drawings:
+                    drawing = highlights(part.select([row]))
+                if is_printed:
+                    print_highlights(drawing)
                 if self._drawings:
-                    draw_graph(graph, self._drawings[graph.image_id])
+                    write_picture([drawing], self._drawings[image_id])
                 self._done += 1
             if self._features:
                 self._kept.append((part, *beliefs.features_of(part)))
@@ -79,15 +80,3 @@ class Outputs:
         with atomic(path) as scratch:
             np.savez(scratch, id=graphs.image_id, x=x, edge_attr=edge_attr, **index)  # type: ignore[arg-type]
         note(f"wrote the features of {len(x):,} objects and {len(edge_attr):,} relations to {path}")
-
-
-def print_triplets(graph: SceneGraph) -> None:
-    """The best few triplets. The numbers after the names are the objects' positions in the graph."""
-    scores = triplet_scores(graph.score, graph.edge_index, graph.edge_score).tolist()
-    rows = [
-        (f"{score:.2f}", f"{subject} #{first}", predicate, f"{target} #{second}")
-        for score, (subject, predicate, target), first, second in zip(
-            scores[:RELATIONS_PRINTED], graph.triplets(), *graph.edge_index.tolist(), strict=False
-        )
-    ]
-    print_table(["score", "subject", "predicate", "object"], rows, title=graph.image_id)
