@@ -33,7 +33,7 @@ def highlights(graph: GraphSet) -> Drawing:
 
 
 def _distinct(graph: GraphSet, rows: list[int]) -> list[int]:
-    """Those of `rows` that say something new: one for any two objects, and no row of books that all stand on a shelf."""
+    """Those of `rows` that say something new: one for any two objects, and not every book on a shelf."""
     kept, ends, triplets = [], graph.edge_index.T.tolist(), graph.triplets.tolist()
     told: Counter[object] = Counter()
     for row in rows:

@@ -14,7 +14,7 @@ from sgg.layers.frequency import FrequencyTable
 from sgg.layers.hierarchy import EDGE_TYPES, Hierarchy, hierarchies
 from sgg.layers.labels import FromTrainingData
 from sgg.layers.naming import final_labels, label_probabilities
-from sgg.layers.predicate_head import PairEncoder
+from sgg.layers.predicate_head import PairEncoder, predicate_classifier
 from sgg.models.base import Logits, RelationModel, pair_mean
 from sgg.settings import Settings
 from sgg.transforms import LEE
@@ -76,8 +76,10 @@ class Hiker(RelationModel):
         self.encoder = PairEncoder(settings, knowledge, settings.edge_width)
         self.objects, self.pairs = NodeType(settings.node_width, width, 3), NodeType(self.encoder.width, width, 3)
         self.object_classes, self.predicate_classes = (NodeType(label_width, width, EDGE_TYPES + 1) for _ in range(2))
-        if settings.refine_head:  # a correction starts at zero
-            for weight in self.objects.key[-1].parameters():
+        self.first_guess = None
+        if settings.refine_head:  # the reasoning corrects a direct guess, for pairs as for objects, and starts at zero
+            self.first_guess = predicate_classifier(self.encoder.width, knowledge)
+            for weight in (*self.objects.key[-1].parameters(), *self.pairs.key[-1].parameters()):
                 nn.init.zeros_(weight)
         self.mean = SimpleConv("mean")
         self.lee = LEE(width, width) if settings.lee else None
@@ -95,7 +97,8 @@ class Hiker(RelationModel):
         if self.lee is not None:
             objects = self.lee.nodes(objects, graph.unit_boxes)
             pairs = self.lee.edges(pairs, graph.unit_boxes, graph.edge_index)
-        object_scores, pair_scores, pairs = self._reason(objects, pairs, graph)
+        guess = 0 if self.first_guess is None else self.predicate_tree.scores_of(self.first_guess(features))
+        object_scores, pair_scores, pairs = self._reason(objects, pairs, guess, graph)
 
         of_objects = self.object_tree.log_probabilities(object_scores)
         object_logits = of_objects[:, : self.object_tree.classes]
@@ -122,7 +125,9 @@ class Hiker(RelationModel):
         }
         return logits._replace(losses=losses)
 
-    def _reason(self, objects: Tensor, pairs: Tensor, graph: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    def _reason(
+        self, objects: Tensor, pairs: Tensor, guess: Tensor | int, graph: Batch
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """The scores of objects [N, K] and of pairs [E, K'] over their class nodes, and the pairs' states."""
         by_node, by_pair, ends = Padding(graph), Padding.of_pairs(graph), graph.edge_index
         links = [torch.stack([torch.arange(len(pairs), device=end.device), end]) for end in ends]
@@ -147,7 +152,8 @@ class Hiker(RelationModel):
 
             own = by_node.unpad(by_node.pad(self.objects.key(objects)) @ self.object_classes.key(classes).mT)
             object_scores = self.object_logits(prior, own)
-            pair_scores = by_pair.unpad(by_pair.pad(self.pairs.key(pairs)) @ self.predicate_classes.key(predicates).mT)
+            own = by_pair.unpad(by_pair.pad(self.pairs.key(pairs)) @ self.predicate_classes.key(predicates).mT)
+            pair_scores = guess + own
             object_bridge = torch.where(graph.y[:, None] == UNLABELLED, object_scores.softmax(dim=1), first_bridge)
             pair_bridge = pair_scores.softmax(dim=1)
         return object_scores, pair_scores, pairs
