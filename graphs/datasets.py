@@ -8,7 +8,7 @@ from graphs.graph_file import read_graphs
 from graphs.graph_set import GraphSet
 from graphs.image_search import with_images_from, with_images_nearby
 from graphs.images import with_true_sizes
-from graphs.splits import with_splits
+from graphs.splits import with_splits, with_validation
 
 GRAPH_FILE = "graphs.jsonl"
 
@@ -50,6 +50,12 @@ def read_dataset(path: Path | str, *, images: Path | str | None = None) -> Graph
 def load_dataset(path: Path | str, *, images: Path | str | None = None) -> GraphSet:
     """`read_dataset`, with a split for every graph."""
     return with_splits(read_dataset(path, images=images))
+
+
+def load_for_scoring(path: Path, split: str, *, images: Path | None = None) -> GraphSet:
+    """`load_dataset`. To score `val` where there is none, it is taken from train as training takes it."""
+    dataset = load_dataset(path, images=images)
+    return with_validation(dataset) if split == "val" else dataset
 
 
 def _published(path: Path) -> Published | None:

@@ -1,5 +1,6 @@
 """Many scene graphs in flat tensors."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -117,6 +118,13 @@ class GraphSet(Sequence[SceneGraph]):
     def triplets(self) -> Tensor:
         """[E, 3] the subject's class, the predicate and the object's class of each relation."""
         return torch.stack([self.y[self.edge_index[0]], self.edge_type, self.y[self.edge_index[1]]], dim=1)
+
+    def digest(self) -> str:
+        """Of the ids, splits, names, boxes and relations."""
+        digest = hashlib.sha256(repr((self.image_id, self.split, *vars(self.vocabulary).values())).encode())
+        for tensor in (self.node_ptr, self.boxes, self.y, self.edge_index, self.edge_type):
+            digest.update(tensor.numpy().tobytes())
+        return digest.hexdigest()
 
     def place(self, index: int) -> str:
         """Names one graph in a message."""

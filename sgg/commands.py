@@ -143,8 +143,8 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Measure a run's recall on one split of a dataset."""
-    from graphs import InputError, load_dataset
-    from graphs.splits import with_validation
+    from graphs import InputError
+    from graphs.datasets import load_for_scoring
     from perturb.corruptions import Corruption
     from sgg import load
     from sgg.devices import launch
@@ -153,8 +153,7 @@ def evaluate(
     if severity and corruption is None:
         raise InputError("--severity needs --corruption")
     damage = None if corruption is None else Corruption(corruption, severity or 5, seed)
-    dataset = load_dataset(data, images=images)
-    dataset = with_validation(dataset) if split == "val" else dataset
+    dataset = load_for_scoring(data, split, images=images)
     fabric = launch(device=device, devices=devices)
     scores = load(run, device=fabric.device, detector=detector, reweight=reweight, debias=debias).evaluate(
         dataset, task=task, split=split, protocol=protocol, corruption=damage, batch_size=batch_size, fabric=fabric
@@ -212,14 +211,13 @@ def score(
     as_json: options.Json = False,
 ) -> None:
     """Measure the recall of predictions from any tool. It needs no images."""
-    from graphs import load_dataset, read_graphs
-    from graphs.splits import with_validation
+    from graphs import read_graphs
+    from graphs.datasets import load_for_scoring
     from graphs.triplets import seen_counts
     from sgg import score_predictions
     from sgg.evaluation.report import print_scores
 
-    dataset = load_dataset(data)
-    dataset = with_validation(dataset) if split == "val" else dataset
+    dataset = load_for_scoring(data, split)
     truth, seen = dataset.require_split(split), seen_counts(dataset, split, instead=counts)
     if seen is None:
         note(f"{dataset.source} has no training split, so there are no shot subsets; --counts names one")

@@ -37,9 +37,8 @@ def robustness(
     as_json: options.Json = False,
 ) -> None:
     """Evaluate runs on clean and corrupted images. After an interruption, the same command goes on."""
-    from graphs.datasets import dataset_files, load_dataset
+    from graphs.datasets import dataset_files, load_for_scoring
     from graphs.outputs import prepare_folder
-    from graphs.splits import with_validation
     from sgg import load
     from sgg.studies.robustness import Plan, Robustness
     from sgg.studies.robustness_report import FILES, PAGE, main_tables, write_report
@@ -51,10 +50,9 @@ def robustness(
     loaded = [(str(path), load(path, device=device)) for path in runs]
     if not task and any(run.predictor.tasks == ("sgdet",) for _, run in loaded):
         plan = replace(plan, tasks=["sgdet"])
-    dataset = load_dataset(data, images=images)
-    truth = (with_validation(dataset) if split == "val" else dataset).require_split(split)
+    truth = load_for_scoring(data, split, images=images).require_split(split)
     if not len(truth.edge_type):
-        raise InputError(f"{dataset.source}: the {split} split has no relation to find")
+        raise InputError(f"{truth.source}: the {split} split has no relation to find")
     study = Robustness(loaded, plan, Trials(truth, out / "matches"), seed)
     prepare_folder(out, FILES, inputs=dataset_files(data))
     results = {"split": split, **study.measure()}
@@ -80,15 +78,13 @@ def fidelity(
     as_json: options.Json = False,
 ) -> None:
     """Measure how like real features those of a run's generator are, and draw both."""
-    from graphs.datasets import dataset_files, load_dataset
+    from graphs.datasets import dataset_files, load_for_scoring
     from graphs.outputs import prepare_folder
-    from graphs.splits import with_validation
     from sgg import load
     from sgg.studies.fidelity import Fidelity, box_fidelity
     from sgg.studies.fidelity_report import FILES, PAGE, tables, write_report
 
-    loaded, dataset = load(run, device=device), load_dataset(data, images=images)
-    dataset = with_validation(dataset) if split == "val" else dataset
+    loaded, dataset = load(run, device=device), load_for_scoring(data, split, images=images)
     study = Fidelity.of(loaded, dataset, split=split, seed=seed)
     prepare_folder(out, FILES, inputs=dataset_files(data))
     results = {"split": split, **study.scores()}

@@ -31,7 +31,8 @@ from sgg.studies.bootstrap import Bootstrap, Difference
 from sgg.studies.experiment_file import Evaluation, Variant
 from sgg.studies.fidelity import Fidelity, mean_score
 from sgg.studies.trials import Trial, Trials, dataset_digest
-from sgg.training.train import require_trainable, train
+from sgg.training.checks import require_trainable
+from sgg.training.train import train
 
 Role = tuple[int, bool]  # a run's seed, and whether it is the one for SGDet
 _BYTES_HELD = 8e9

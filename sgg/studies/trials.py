@@ -22,7 +22,6 @@ from sgg.inputs import refuse_crowded
 from sgg.prediction import batches_with_maps
 from sgg.run_folder import read_tensors, write_tensors
 from sgg.runs import Run
-from sgg.training.train import graph_digest
 
 BATCH_SIZE = 16
 
@@ -87,7 +86,7 @@ class Trials:
 
 def dataset_digest(graphs: GraphSet) -> str:
     """Of the graphs and their images' content."""
-    return hashlib.sha256(" ".join([graph_digest(graphs), *(p.key() for p in photos_of(graphs))]).encode()).hexdigest()
+    return hashlib.sha256(" ".join([graphs.digest(), *(p.key() for p in photos_of(graphs))]).encode()).hexdigest()
 
 
 def _detector_key(run: Run, task: Task) -> str:

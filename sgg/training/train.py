@@ -1,6 +1,5 @@
 """Putting a training run together."""
 
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -24,14 +23,13 @@ from sgg.features.cache import MapCache
 from sgg.features.detector import Detector, with_detections
 from sgg.features.maps import MapSource
 from sgg.features.photos import photos_of
-from sgg.inputs import refuse_crowded
 from sgg.knowledge import Knowledge
-from sgg.models.egtr import Egtr
-from sgg.network import build_network, model_class
+from sgg.network import build_network
 from sgg.prediction import Predictor
 from sgg.run_folder import Description, RunFolder, load_weights, read_tensors
 from sgg.settings import Settings
 from sgg.training.checkpoint import load_checkpoint
+from sgg.training.checks import require_same, require_trainable, seen_graphs
 from sgg.training.examples import Examples, derived_seed
 from sgg.training.gan import Gan
 from sgg.training.loop import Loop
@@ -67,9 +65,9 @@ def train(
     parent = Parent.open(RunFolder.find(start_from)) if start_from and not stored else None
     settings = settings or (stored.settings if stored else parent.description.handed_down if parent else Settings())
     dataset = with_validation(with_splits(dataset)) if validate else with_splits(dataset)
-    seen = _seen_graphs(dataset)
+    seen = seen_graphs(dataset)
     if stored:
-        _require_same(stored, settings, seen, folder)
+        require_same(stored, settings, seen, folder)
         if len(folder.history()) == settings.epochs:
             folder.finish()
             note(f"{folder.path} has already finished its {settings.epochs} epochs")
@@ -121,22 +119,6 @@ def train(
     fabric.barrier()
 
 
-def require_trainable(settings: Settings, backbone: Backbone, *, has_parent: bool) -> None:
-    """Refuse settings that do not go together."""
-    if issubclass(model_class(settings.model), Egtr):
-        Egtr.require_supported(settings, backbone)
-    elif settings.task == "sgdet" and not has_parent:
-        raise InputError("--task sgdet fine-tunes a run on detected boxes; train one first, and name it with --from")
-    elif settings.task == "sgdet" and settings.augment != "none":
-        raise InputError(
-            "--task sgdet takes no augmentation, since detections may have no label; augment the run given as --from"
-        )
-    if settings.perturbed_boxes == "test" and settings.augment != "oracle":
-        raise InputError('perturbed_boxes = "test" needs --augment oracle, whose triplets the test split has')
-    if settings.perturbed_boxes == "predicted" and (not settings.uses_gan or settings.augment == "gan"):
-        raise InputError('perturbed_boxes = "predicted" needs --augment rand, neigh, graphn or oracle')
-
-
 def fresh_step(
     settings: Settings,
     knowledge: Knowledge,
@@ -165,22 +147,6 @@ def perturbation_for(dataset: GraphSet, knowledge: Knowledge, settings: Settings
         top_k=settings.top_k,
         alpha=settings.alpha,
     )
-
-
-def graph_digest(graphs: GraphSet) -> str:
-    digest = hashlib.sha256(repr((graphs.image_id, graphs.split, *vars(graphs.vocabulary).values())).encode())
-    for tensor in (graphs.node_ptr, graphs.boxes, graphs.y, graphs.edge_index, graphs.edge_type):
-        digest.update(tensor.numpy().tobytes())
-    return digest.hexdigest()
-
-
-def _seen_graphs(dataset: GraphSet) -> GraphSet:
-    """The training and validation graphs, checked, in a vocabulary that owes nothing to the test split."""
-    if not len(dataset.require_split("train").edge_type):
-        raise InputError(f"{dataset.source}: the training split has no relation to learn from")
-    seen = dataset.in_split("train", "val").require_labels()
-    refuse_crowded(seen)
-    return with_image_sizes(seen.in_vocabulary(seen.used_vocabulary()))
 
 
 def _frozen_networks(settings: Settings, resumed: RunFolder | None, parent: Parent | None) -> tuple[Backbone, Detector]:
@@ -240,14 +206,6 @@ def _description(
         detector_revision=detector.revision if tunes_for_detection or detector.is_local else None,
         detector_is_copied=detector.is_local,
         map_shape=map_shape,
-        data_digest=graph_digest(seen),
+        data_digest=seen.digest(),
         vocabulary=seen.vocabulary,
     )
-
-
-def _require_same(stored: Description, settings: Settings, seen: GraphSet, folder: RunFolder) -> None:
-    for name, value in settings.portable():
-        if value != (before := getattr(stored.settings, name)):
-            raise InputError(f"{folder.path} was started with {name} = {before!r}, so it cannot go on with {value!r}")
-    if graph_digest(seen) != stored.data_digest:
-        raise InputError(f"{folder.path} was started on other training or validation graphs than {seen.source} holds")

@@ -1,0 +1,44 @@
+"""What `train` checks before it starts."""
+
+from graphs.errors import InputError
+from graphs.graph_set import GraphSet
+from graphs.images import with_image_sizes
+from sgg.features.backbone import Backbone
+from sgg.inputs import refuse_crowded
+from sgg.models.egtr import Egtr
+from sgg.network import model_class
+from sgg.run_folder import Description, RunFolder
+from sgg.settings import Settings
+
+
+def seen_graphs(dataset: GraphSet) -> GraphSet:
+    """The training and validation graphs, checked, in a vocabulary that owes nothing to the test split."""
+    if not len(dataset.require_split("train").edge_type):
+        raise InputError(f"{dataset.source}: the training split has no relation to learn from")
+    seen = dataset.in_split("train", "val").require_labels()
+    refuse_crowded(seen)
+    return with_image_sizes(seen.in_vocabulary(seen.used_vocabulary()))
+
+
+def require_trainable(settings: Settings, backbone: Backbone, *, has_parent: bool) -> None:
+    """Refuse settings that do not go together."""
+    if issubclass(model_class(settings.model), Egtr):
+        Egtr.require_supported(settings, backbone)
+    elif settings.task == "sgdet" and not has_parent:
+        raise InputError("--task sgdet fine-tunes a run on detected boxes; train one first, and name it with --from")
+    elif settings.task == "sgdet" and settings.augment != "none":
+        raise InputError(
+            "--task sgdet takes no augmentation, since detections may have no label; augment the run given as --from"
+        )
+    if settings.perturbed_boxes == "test" and settings.augment != "oracle":
+        raise InputError('perturbed_boxes = "test" needs --augment oracle, whose triplets the test split has')
+    if settings.perturbed_boxes == "predicted" and (not settings.uses_gan or settings.augment == "gan"):
+        raise InputError('perturbed_boxes = "predicted" needs --augment rand, neigh, graphn or oracle')
+
+
+def require_same(stored: Description, settings: Settings, seen: GraphSet, folder: RunFolder) -> None:
+    for name, value in settings.portable():
+        if value != (before := getattr(stored.settings, name)):
+            raise InputError(f"{folder.path} was started with {name} = {before!r}, so it cannot go on with {value!r}")
+    if seen.digest() != stored.data_digest:
+        raise InputError(f"{folder.path} was started on other training or validation graphs than {seen.source} holds")
