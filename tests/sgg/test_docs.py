@@ -24,7 +24,11 @@ NEED_BERT = ("perturbations", "plausibility")
 def examples(page):
     """(language, text) in order. Those that run the shipped experiments have tests of their own."""
     for language, text in re.findall(r"^```(sh|python|toml)\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M):
-        parts = [line for line in text.splitlines() if line.startswith("sgg ")] if language == "sh" else [text]
+        parts = (
+            [line.partition("  #")[0] for line in text.splitlines() if line.startswith("sgg ")]
+            if language == "sh"
+            else [text]
+        )
         yield from ((language, part) for part in parts if "experiments/" not in part)
 
 
@@ -59,7 +63,7 @@ def workshop(toy, toy_vectors, tmp_path, monkeypatch):
 def carry_out(items, cli):
     for language, text in items:
         if language == "sh":
-            outcome = cli(*shlex.split(text, comments=True)[1:])
+            outcome = cli(*shlex.split(text)[1:])
             assert outcome.status == 0, f"{text}\n{outcome.err}"
         elif language == "python":
             exec(text, {"__name__": "example"})
