@@ -107,6 +107,7 @@ def _curves(results: Results) -> Iterator[Section]:
                 style = {"color": COLOURS[number % len(COLOURS)], "marker": "os^Dv"[number % 5]}
                 axes.plot([*points], [at[task][key] for at in points.values()], **style)
             axes.set(title=f"{TASK_TITLES[task]} {key}", xlabel="severity (0 is clean)", xticks=[*points])
+            axes.set_ylim(0, 1.08 * axes.get_ylim()[1])  # from 0, or noise would look like an effect
             axes.grid(axis="y", alpha=0.25)
         names = [run["run"] for run in runs]
         figure.legend(figure.axes[0].lines, names, loc="outside upper center", ncols=2, frameon=False)

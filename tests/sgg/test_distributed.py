@@ -90,6 +90,7 @@ def test_the_devices_option_trains_and_evaluates(train_command, toy_folder, tmp_
 def test_a_stopped_process_resumes_to_the_weights_of_an_unbroken_one(stop, train_command, tmp_path):
     python(*train_command, "--out", tmp_path / "unbroken")
     command = [*train_command, "--out", tmp_path / "stopped", "--resume"]
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would the child
     with subprocess.Popen([sys.executable, *map(str, command)], stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if line.startswith("epoch 2/"))
         process.send_signal(stop)

@@ -288,6 +288,7 @@ def test_each_shipped_experiment_is_valid_and_its_variants_differ(path):
 def test_each_shipped_experiment_runs_at_toy_size(path, cli, toy_folder, config_file, tmp_path_factory):
     out = tmp_path_factory.getbasetemp() / "experiments"  # shared, as users may
     options = ["--data", toy_folder, "--out", out, "--preset", "default", "--config", config_file, "--seed", 0]
+    options += ["--split", "test"]
 
     outcome = cli("experiment", path, *options)
 
