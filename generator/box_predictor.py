@@ -72,7 +72,7 @@ def train_box_predictor(training: GraphSet, *, steps: int, seed: int = 0) -> Box
         for _ in progress(range(steps), "Training the box predictor"):
             graphs = training.select(torch.randint(len(training), (BATCH_SIZE,)))
             # As a perturbation chooses them: by degree, since relations are what places an object.
-            weight = torch.bincount(graphs.edge_index.flatten(), minlength=len(graphs.y)) + 0.1
+            weight = graphs.degree + 0.1
             hidden = best_in_groups(graphs.node_graph, weight / torch.empty_like(weight).exponential_())
             box_loss(predictor(graphs, hidden), graphs.unit_boxes[hidden]).backward()
             optimiser.step()

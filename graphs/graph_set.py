@@ -110,6 +110,11 @@ class GraphSet(Sequence[SceneGraph]):
         return torch.repeat_interleave(self.edge_ptr.diff())
 
     @property
+    def degree(self) -> Tensor:
+        """[N] how many relations start or end at each object."""
+        return torch.bincount(self.edge_index.flatten(), minlength=len(self.y))
+
+    @property
     def unit_boxes(self) -> Tensor:
         """[N, 4] the boxes in fractions of their images, whose sizes must be known, clipped."""
         return to_unit(self.boxes, self.image_size[self.node_graph])

@@ -24,8 +24,7 @@ def highlights(graph: GraphSet) -> Drawing:
     rows = _distinct(graph, sorted(range(len(is_sure)), key=lambda row: not is_sure[row]))
     rows = sorted(rows[: min(max(int(is_sure[rows].sum()), FEWEST_RELATIONS), DEFAULT_TOP)])
     shown = graph.with_relations(torch.tensor(rows, dtype=torch.long))
-    is_related = torch.bincount(shown.edge_index.flatten(), minlength=len(shown.y)) > 0
-    drawing = Drawing.of(replace(shown.with_objects(is_related | (shown.score >= SURE_OBJECT)), extras=[""])[0])
+    drawing = Drawing.of(replace(shown.with_objects((shown.degree > 0) | (shown.score >= SURE_OBJECT)), extras=[""])[0])
     summary = (
         f"{len(drawing.network)} of {len(graph.y)} objects · the surest {len(rows)} of {len(graph.edge_type)} relations"
     )

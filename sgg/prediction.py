@@ -115,7 +115,8 @@ class Predictor:
         labels, logits = final_labels(graph, output.objects), output.predicates
         if self.debias != "none":
             with averaging(network, "replace"):
-                logits = logits - network(graph.update({"kept_labels": labels} if self.debias == "tde" else {}))[2]
+                counterfactual = network(graph.update({"kept_labels": labels} if self.debias == "tde" else {}))
+            logits = logits - counterfactual.predicates
         predicates = (logits - self._log_weights.to(logits.device)).softmax(dim=1)[:, 1:]
         named = self._named(graphs, labels.cpu(), scores.gather(1, labels[:, None])[:, 0].cpu())
         kept = output.features and (output.features[0].cpu(), output.features[1].cpu())

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from graphs import options
-from graphs.console import note, print_json
+from graphs.console import note
 from graphs.errors import InputError
 from sgg.choices import Preset, Task, require_choice
 from sgg.options import DeviceOption, RunPath, ScoredSplit
@@ -40,6 +40,7 @@ def robustness(
     from graphs.datasets import dataset_files, load_for_scoring
     from graphs.outputs import prepare_folder
     from sgg import load
+    from sgg.studies.page import print_results
     from sgg.studies.robustness import Plan, Robustness
     from sgg.studies.robustness_report import FILES, PAGE, main_tables, write_report
     from sgg.studies.trials import Trials
@@ -57,11 +58,7 @@ def robustness(
     prepare_folder(out, FILES, inputs=dataset_files(data))
     results = {"split": split, **study.measure()}
     write_report(out, study, results)
-    if as_json:
-        print_json(results)
-    else:
-        for section in main_tables(results):
-            section.print()
+    print_results(results, main_tables(results), as_json=as_json)
     note(f"wrote {out / PAGE}, with JSON and CSV beside it")
 
 
@@ -83,6 +80,7 @@ def fidelity(
     from sgg import load
     from sgg.studies.fidelity import Fidelity, box_fidelity
     from sgg.studies.fidelity_report import FILES, PAGE, tables, write_report
+    from sgg.studies.page import print_results
 
     loaded, dataset = load(run, device=device), load_for_scoring(data, split, images=images)
     study = Fidelity.of(loaded, dataset, split=split, seed=seed)
@@ -90,11 +88,7 @@ def fidelity(
     results = {"split": split, **study.scores()}
     results |= {"boxes": box_fidelity(loaded, dataset, split=split, seed=seed)} if boxes else {}
     write_report(out, study, results)
-    if as_json:
-        print_json(results)
-    else:
-        for section in tables(results):
-            section.print()
+    print_results(results, tables(results), as_json=as_json)
     note(f"wrote {out / PAGE}, with JSON and pictures beside it")
 
 

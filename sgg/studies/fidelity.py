@@ -124,8 +124,7 @@ def box_fidelity(run: Run, dataset: GraphSet, *, split: str, seed: int) -> dict[
     training, test = (with_image_sizes(known_part(dataset.require_split(name), run)) for name in ("train", split))
     predictor = train_box_predictor(training, steps=run.settings.gan.box_steps, seed=run.settings.seed)
     unseen = zero_shot_part(test, run, split)
-    is_related = torch.bincount(unseen.edge_index.flatten(), minlength=len(unseen.y)) > 0
-    subsets = {"test": test, "zero_shot": unseen.with_objects(is_related)}
+    subsets = {"test": test, "zero_shot": unseen.with_objects(unseen.degree > 0)}
     return {name: box_scores(predictor, training, graphs, seed=seed) for name, graphs in subsets.items()}
 
 

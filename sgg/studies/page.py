@@ -1,11 +1,12 @@
 """A report as sections of text, tables and pictures."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from graphs.console import cell_text, print_table
+from graphs.console import cell_text, print_json, print_table
 from graphs.files import write_text
 from graphs.pages import render_page
 from graphs.plots import data_address
@@ -21,6 +22,14 @@ class Section:
 
     def print(self) -> None:
         print_table(self.header, self.rows, title=self.title)
+
+
+def print_results(results: dict[str, Any], sections: Iterable[Section], *, as_json: bool) -> None:
+    if as_json:
+        print_json(results)
+    else:
+        for section in sections:
+            section.print()
 
 
 def write_page(path: Path, title: str, summary: str, sections: Sequence[Section]) -> None:

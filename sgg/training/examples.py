@@ -96,8 +96,7 @@ class Examples:
         graph.image_weight = torch.tensor([1.0, settings.fake_weight])[: graph.copies].repeat_interleave(len(graphs))
         graph.teacher, graph.targets = taught.y, targets.repeat(graph.copies)
         # Recall counts an object once for each of its relations, and the loss may follow it in that.
-        degree = torch.bincount(taught.edge_index.flatten(), minlength=len(taught.y))
-        graph.node_weight = (1 + settings.degree_weight * degree.float()) * (taught.y != UNLABELLED)
+        graph.node_weight = (1 + settings.degree_weight * taught.degree.float()) * (taught.y != UNLABELLED)
         if self.proposals is not None:
             graph.detector_score = taught.score
         mirrored_extent = (framing.extent(graphs.image_size)[:, 0] * flipped).tolist()
