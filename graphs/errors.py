@@ -1,6 +1,6 @@
 """The one error that a user's mistake raises."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,10 @@ if TYPE_CHECKING:
 
 class InputError(ValueError):
     """Bad input. Its message names the file, place and cause; the command line prints it and exits with 2."""
+
+
+class DivergedError(InputError):
+    """Training met a loss or gradient that is not finite."""
 
 
 def describe(error: "ValidationError") -> str:
@@ -25,3 +29,9 @@ def describe(error: "ValidationError") -> str:
 def nearest_names(name: str, known: Iterable[str]) -> str:
     """The known names that are spelled most like `name`, for a message."""
     return ", ".join(map(repr, get_close_matches(name, list(known), n=3, cutoff=0)))
+
+
+def first_unknown(kind: str, names: Iterable[str], known: Collection[str]) -> str | None:
+    """A message about the first of `names` that is not known, if there is one."""
+    faults = (f"no {kind} {name!r}; nearest: {nearest_names(name, known)}" for name in names if name not in known)
+    return next(faults, None)

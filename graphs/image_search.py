@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,15 +37,20 @@ def with_images_nearby(graphs: GraphSet, folder: Path) -> GraphSet:
     in_place = {path for path in stated if Path(path).is_file()}
     if len(in_place) == len(stated):
         return graphs
-    found = find_images(stated, folder.resolve()) | {path: path for path in in_place}
+    missing = [path for path in stated if path not in in_place]
+    found = find_images(missing, folder.resolve(), in_use=set(map(os.path.realpath, in_place)))
     return replace(graphs, image_path=[found.get(path, path) for path in graphs.image_path])
 
 
-def find_images(stated: Iterable[str], folder: Path) -> dict[str, str]:
+def find_images(stated: Iterable[str], folder: Path, *, in_use: Collection[str] = ()) -> dict[str, str]:
     """The file under `folder` for each stated path that has one.
 
     It has the same stem. Among several, the best shares the most enclosing folders' names with the stated
-    path, then has its extension, then lies least deep. No file serves two different paths.
+    path, then has its extension, then lies least deep. No file serves two different paths: a path whose best
+    files all suit other paths better has none.
+
+    Args:
+        in_use: The real paths of files that already serve other paths.
     """
     by_ending: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
     for file in _image_files(folder):
@@ -53,32 +58,40 @@ def find_images(stated: Iterable[str], folder: Path) -> dict[str, str]:
         for start in range(len(parts)):
             by_ending[parts[start:]].append(file)
 
-    claims: defaultdict[str, list[tuple[tuple[int, bool], str]]] = defaultdict(list)
+    # Namesakes, such as the first frame of every video, rank their files once.
+    namesakes: defaultdict[tuple[tuple[str, ...], str], list[str]] = defaultdict(list)
     for path in stated if by_ending else ():
         parts = _stem_parts(path)
-        ending = next((parts[start:] for start in range(len(parts)) if parts[start:] in by_ending), None)
-        if ending is None:
+        if ending := next((parts[start:] for start in range(len(parts)) if parts[start:] in by_ending), None):
+            namesakes[ending, Path(path).suffix].append(path)
+
+    claims = []
+    for (ending, suffix), paths in namesakes.items():
+        ranks = {file: (not file.endswith(suffix), file.count(os.sep)) for file in by_ending[ending]}
+        best = min(ranks.values())
+        claims.append(((-len(ending), best[0]), paths, sorted(file for file in ranks if ranks[file] == best)))
+
+    owner: dict[str, tuple[tuple[int, bool], str]] = {}
+    for rank, paths, files in sorted(claims):
+        if all(
+            (file in owner and owner[file][0] < rank) or (in_use and os.path.realpath(folder / file) in in_use)
+            for file in files
+        ):
             continue
-        suffix = Path(path).suffix
-        files = sorted(((not file.endswith(suffix), file.count(os.sep)), file) for file in by_ending[ending])
-        (other_suffix, _), file = files[0]
-        if len(files) > 1 and files[0][0] == files[1][0]:
+        file = files[0]
+        if len(files) > 1:
             raise InputError(
-                f"both {folder / file} and {folder / files[1][1]} could be the image {Path(path).name}; "
+                f"both {folder / file} and {folder / files[1]} could be the image {Path(paths[0]).name}; "
                 "give --images the folder with the right one"
             )
-        claims[file].append(((-len(ending), other_suffix), path))
-
-    found = {}
-    for file, paths in claims.items():
-        paths.sort()
-        if len(paths) > 1 and paths[0][0] == paths[1][0]:
+        rivals = [owner[file][1], *paths] if file in owner else paths
+        if len(rivals) > 1:
             raise InputError(
-                f"{folder / file} could be either {paths[0][1]} or {paths[1][1]}; "
+                f"{folder / file} could be either {rivals[0]} or {rivals[1]}; "
                 "keep the subfolders that tell these images apart"
             )
-        found[paths[0][1]] = str(folder / file)
-    return found
+        owner[file] = rank, paths[0]
+    return {path: str(folder / file) for file, (_, path) in owner.items()}
 
 
 def _stem_parts(path: str) -> tuple[str, ...]:

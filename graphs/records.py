@@ -37,6 +37,11 @@ _Score = Annotated[float, Field(ge=0, lt=1e9)]
 _Side = Annotated[int, Field(gt=0, lt=10**9)]
 
 
+def id_text(value: object) -> str:
+    """An id as text. Data frames write the number 17 as 17.0."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 @with_config(_CONFIG)
 class _Object(TypedDict):
     label: NotRequired[_Name | None]
@@ -164,6 +169,8 @@ class GraphSetBuilder:
             line = _LINE.validate_python(record)
         except ValidationError as error:
             raise InputError(f"{where}: {describe(error)}") from None
+        if isinstance(record, Mapping) and isinstance(record["id"], float):
+            line["id"] = id_text(record["id"])
         if line["id"] in self._place_of_id:
             raise InputError(f"{where}: the id {line['id']!r} is already used by {self._place_of_id[line['id']]}")
         if name_key(line.get("split") or "") not in SPLIT_OF_NAME:

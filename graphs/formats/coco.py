@@ -22,8 +22,7 @@ from graphs.formats.reading import (
     stored_size,
 )
 from graphs.graph_set import GraphSet
-from graphs.records import SPLIT_OF_NAME, Record, to_records
-from graphs.vocabulary import name_key
+from graphs.records import SPLIT_OF_NAME, Record, id_text, to_records
 
 FILE_NAME = "_annotations.coco.json"
 
@@ -42,23 +41,30 @@ def read(folder: Path, annotations: list[Path]) -> GraphSet:
     ids_restart = len(set(ids)) < len(ids)  # exporters often number each split from the start
     reading = Reading(folder)
     for file, part in images.items():
-        split_folder = file.parent.resolve()
+        split_folder, split_name = file.parent.resolve(), file.absolute().parent.name
+        split = _split_named(split_name)
         for number, image in enumerate(part):
             with reading.entry(file, f"images[{number}]") as record:
                 name = image.entry.get("file_name")
                 record.update(
                     other_keys(image.entry, {"file_name", "graph_id"}) | stored_size(image.entry),
-                    id=f"{split_folder.name}-" * ids_restart + _graph_id(image.entry),
+                    id=f"{split_name}-" * ids_restart + _graph_id(image.entry),
                     image=name and str(split_folder / name),
-                    split=SPLIT_OF_NAME.get(name_key(file.absolute().parent.name)),
+                    split=split,
                     objects=image.objects,
                     relations=image.relations,
                 )
     return reading.build()
 
 
+def _split_named(folder_name: str) -> str | None:
+    """The one split that a name such as `valid`, `train2017` or `my_test` speaks of."""
+    splits = {SPLIT_OF_NAME[word] for word in re.findall("[a-z]+", folder_name.casefold()) if word in SPLIT_OF_NAME}
+    return splits.pop() if len(splits) == 1 else None
+
+
 def _graph_id(entry: Record) -> str:
-    return str(entry.get("graph_id", entry["id"]))
+    return id_text(entry.get("graph_id", entry["id"]))
 
 
 def _read_images(file: Path) -> list[_Image]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from graphs.files import relative_path, write_text
 from graphs.formats.reading import Names, Reading, load_json, other_keys, parsing, relation, stored_size
 from graphs.graph_set import GraphSet
-from graphs.records import Record, to_records
+from graphs.records import Record, id_text, to_records
 
 _IMAGE_KEYS = {"image_id", "file_name", "annotations", "segments_info", "relations"}
 
@@ -18,8 +18,8 @@ def read(folder: Path, annotations: list[Path]) -> GraphSet:
         classes = Names("class", enumerate(content["thing_classes"] + content["stuff_classes"]))
         predicates = Names("predicate", enumerate(content["predicate_classes"]))
         # `val_image_ids` is ours: the format has no validation split.
-        split_of = dict.fromkeys(map(str, content.get("val_image_ids", [])), "val")
-        split_of |= dict.fromkeys(map(str, content["test_image_ids"]), "test")
+        split_of = dict.fromkeys(map(id_text, content.get("val_image_ids", [])), "val")
+        split_of |= dict.fromkeys(map(id_text, content["test_image_ids"]), "test")
         images = list(content["data"])
     reading = Reading(folder, classes, predicates)
     for number, image in enumerate(images):
@@ -36,10 +36,12 @@ def read(folder: Path, annotations: list[Path]) -> GraphSet:
                 other_keys(image, _IMAGE_KEYS) | stored_size(image),
                 id=image["image_id"],
                 image=image.get("file_name"),
-                split=split_of.get(str(image["image_id"]), "train"),
+                split=split_of.get(id_text(image["image_id"]), "train"),
                 objects=objects,
                 relations=[relation(subject, target, predicates[kind]) for subject, target, kind in image["relations"]],
             )
+    unmatched = split_of.keys() - {id_text(image["image_id"]) for image in images}
+    reading.left_out["test or val ids that no image has"] = len(unmatched)
     return reading.build()
 
 

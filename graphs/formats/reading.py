@@ -1,11 +1,12 @@
 """What the readers of published formats share."""
 
 import json
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import ijson
 
@@ -22,8 +23,11 @@ class Names(dict[Any, str]):
     """Names by the ids that a dataset gives them."""
 
     def __init__(self, kind: str, names: Iterable[tuple[Any, str]]) -> None:
-        super().__init__((number, name.strip()) for number, name in names if name != BACKGROUND)
+        super().__init__()
         self._kind = kind
+        for number, name in names:
+            if name != BACKGROUND and self.setdefault(number, name.strip()) != name.strip():
+                raise ValueError(f"the {kind} id {number!r} names both {self[number]!r} and {name!r}")
 
     def __missing__(self, number: object) -> str:
         raise ValueError(f"no {self._kind} has the id {number!r}")
@@ -77,14 +81,25 @@ def load_json(file: Path) -> Any:
 
 def stream_list(file: Path) -> Iterator[Any]:
     """The items of a JSON list that may be too large to hold."""
-    with parsing(file), file.open("rb") as stream:
+    with _streaming(file, "start_array", "list") as stream:
         yield from ijson.items(stream, "item", use_float=True)
 
 
 def stream_mapping(file: Path) -> Iterator[tuple[str, Any]]:
     """The keys and values of a JSON object that may be too large to hold."""
-    with parsing(file), file.open("rb") as stream:
+    with _streaming(file, "start_map", "object") as stream:
         yield from ijson.kvitems(stream, "", use_float=True)
+
+
+@contextmanager
+def _streaming(file: Path, first_event: str, kind: str) -> Iterator[BinaryIO]:
+    """Open a file that holds this kind of value. ijson would read any other kind as empty."""
+    with parsing(file), file.open("rb") as stream:
+        start = stream.seek(len(BOM_UTF8) * (stream.read(len(BOM_UTF8)) == BOM_UTF8))  # ijson refuses the mark
+        if next(ijson.basic_parse(stream))[0] != first_event:
+            raise TypeError(f"it must be one JSON {kind}")
+        stream.seek(start)
+        yield stream
 
 
 def corners(box: Iterable[float]) -> list[float]:

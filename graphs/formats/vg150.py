@@ -80,6 +80,8 @@ def read(folder: Path, annotations: list[Path], name_file: Path, image_file: Pat
 
 def to_pixels(graphs: GraphSet) -> GraphSet:
     """Scale the boxes, which are stored for a longer side of 1024, to their images, and clip them."""
+    if unknown := (graphs.image_size == 0).any(dim=1).nonzero().flatten().tolist():
+        raise InputError(f"{graphs.place(unknown[0])}: neither image_data.json nor an image gives the size")
     size = graphs.image_size[graphs.node_graph]  # [N, 2]
     boxes = graphs.boxes * size.amax(dim=1, keepdim=True) / _LONG_SIDE
     return replace(graphs, boxes=torch.minimum(boxes.clamp(min=0), size.repeat(1, 2)))

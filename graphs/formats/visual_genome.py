@@ -5,7 +5,7 @@ from pathlib import Path
 
 from graphs.formats.reading import Reading, corners, other_keys, parsing, relation, stored_size, stream_list
 from graphs.graph_set import GraphSet
-from graphs.records import Record
+from graphs.records import Record, id_text
 
 _OBJECT_KEYS = {"object_id", "name", "names", *"xywh"}
 _RELATION_KEYS = {"relationship_id", "subject_id", "object_id", "subject", "object", "predicate"}
@@ -15,14 +15,14 @@ def read(folder: Path, annotations: list[Path], size_file: Path | None = None) -
     sizes = {}
     if size_file:
         with parsing(size_file):
-            sizes = {image["image_id"]: stored_size(image) for image in stream_list(size_file)}
+            sizes = {id_text(image["image_id"]): stored_size(image) for image in stream_list(size_file)}
     reading = Reading(folder)
     file = annotations[0]  # both files hold the same images, and scene_graphs.json has more of their objects
     for number, scene in enumerate(stream_list(file), start=1):
         with reading.entry(file, f"entry {number}") as record:
             image_id = scene["image_id"]
-            record.update(_graph(scene, reading.left_out), id=image_id, image=f"{image_id}.jpg")
-            record.update(sizes.get(image_id, {}))
+            record.update(_graph(scene, reading.left_out), id=image_id, image=f"{id_text(image_id)}.jpg")
+            record.update(sizes.get(id_text(image_id), {}))
     return reading.build()
 
 
@@ -36,6 +36,8 @@ def _graph(scene: Record, left_out: Counter[str]) -> Record:
     objects: list[Record] = []
     node_of = {}
     for object_id, item in items.items():
+        if isinstance(item.get("names"), str):
+            raise ValueError(f"names is {item['names']!r}; it must be a list")
         names = [name for name in item.get("names") or [item.get("name", "")] if name.strip()]
         if not names:
             left_out["objects without a name"] += 1

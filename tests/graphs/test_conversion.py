@@ -76,7 +76,14 @@ def test_coco_output_is_as_other_tools_expect(cli, data, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text", ["d train\nmy photo\n007\tTest\n", "\ufeffid,split\r\n# chosen\r\nd,train\r\n\r\nmy photo\r\n007, test"]
+    "text",
+    [
+        "d train\nmy photo\n007\tTest\n",
+        "id;split;\nd;train;\nmy photo;;\n;;\n007;test;\n",
+        '"id","split"\n"d","train"\n"my photo",""\n"007","test"\n',
+        '"d",train\n"my photo"\n007,"test"\n',
+        "\ufeffid,split\r\n# chosen\r\nd,train\r\n\r\nmy photo\r\n007, test",
+    ],
 )
 def test_only_picks_ids_and_gives_splits(cli, data, tmp_path, text):
     (tmp_path / "ids").write_bytes(text.encode())
@@ -97,6 +104,24 @@ def test_a_bad_list_is_refused(cli, data, tmp_path, text, cause):
     outcome = cli("convert", data, tmp_path / "out.jsonl", "--only", tmp_path / "ids")
 
     assert (outcome.status, cause in outcome.err, (tmp_path / "out.jsonl").exists()) == (2, True, False)
+
+
+def test_a_list_cannot_leave_some_graphs_without_a_split(cli, tmp_path):
+    (tmp_path / "graphs.jsonl").write_text('{"id": "a"}\n{"id": "b"}', encoding="utf-8")
+    (tmp_path / "ids").write_text("a train\nb", encoding="utf-8")
+
+    outcome = cli("convert", tmp_path, tmp_path / "out.jsonl", "--only", tmp_path / "ids")
+
+    assert (outcome.status, (tmp_path / "out.jsonl").exists()) == (2, False)
+    assert "no split for 'b'" in outcome.err
+
+
+def test_a_file_that_is_no_list_gets_a_short_message(cli, data, tmp_path):
+    (tmp_path / "ids").write_text(json.dumps(LINES * 100), encoding="utf-8")
+
+    outcome = cli("convert", data, tmp_path / "out.jsonl", "--only", tmp_path / "ids")
+
+    assert (outcome.status, len(outcome.err) < 1000) == (2, True)
 
 
 def test_predicates_are_counted_among_the_classes_that_stay(cli, data, tmp_path):

@@ -32,6 +32,8 @@ def find(tmp_path):
         (["x/a/1.jpg", "x/b/1.jpg"], ["b/1.jpg", "a/1.jpg"], ["a/1.jpg", "b/1.jpg"]),
         (["a/1.jpg", "b/1.jpg"], ["a/1.png", "b/1.JPG"], ["a/1.png", "b/1.JPG"]),
         (["a/1.jpg", "b/1.jpg"], ["a/1.jpg"], ["a/1.jpg", None]),
+        (["c/1.jpg", "a/1.jpg", "b/1.jpg"], ["a/1.jpg", "b/1.jpg"], [None, "a/1.jpg", "b/1.jpg"]),
+        (["a/1.jpg", "b/1.jpg"], ["a/1.jpg", "a/thumbnails/1.jpg"], ["a/1.jpg", None]),
         (["1.jpg", "1.png"], ["1.png", "1.jpg"], ["1.jpg", "1.png"]),
         (["1.jpg", "1.png"], ["1.png"], [None, "1.png"]),
         (["images/1.jpg"], ["1.jpg", "thumbnails/1.jpg", "1.txt"], ["1.jpg"]),
@@ -51,7 +53,11 @@ def test_the_folder_of_one_split_does_not_serve_another(find, capsys):
 
 @pytest.mark.parametrize(
     ("stated", "files", "cause"),
-    [(["a/1.jpg", "b/1.jpg"], ["1.jpg"], "keep the subfolders"), (["1.jpg"], ["a/1.jpg", "b/1.jpg"], "the right one")],
+    [
+        (["a/1.jpg", "b/1.jpg"], ["1.jpg"], "keep the subfolders"),
+        (["1.jpg", "1.png"], ["1.gif"], "could be either"),
+        (["1.jpg"], ["a/1.jpg", "b/1.jpg"], "the right one"),
+    ],
 )
 def test_a_doubtful_image_is_not_guessed(find, stated, files, cause):
     with pytest.raises(InputError, match=cause):

@@ -59,6 +59,10 @@ def test_files_as_people_save_them_give_the_clean_result(tmp_path, text):
     assert rewritten(tmp_path, text) == LINES
 
 
+def test_a_whole_number_is_one_id_however_it_is_written():
+    assert from_records({"id": value} for value in (17.0, 18, 1.5, "19.0")).image_id == ["17", "18", "1.5", "19.0"]
+
+
 def test_one_indented_graph_is_a_file(tmp_path):
     assert rewritten(tmp_path, json.dumps(LINE, indent=2)) == [LINE]
 

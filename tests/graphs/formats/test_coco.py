@@ -38,6 +38,27 @@ def test_ids_that_restart_in_each_split_are_told_apart(dataset):
     assert read_dataset(folder / "test").split == read_dataset(folder / "test" / FILE).split == ["test"]
 
 
+def test_a_word_of_a_folder_s_name_gives_its_split(dataset):
+    splits = {"Train2017": "train", "my_test": "test", "val2017": "val", "contest": "", "train_val": ""}
+    folder = dataset({f"{name}/{FILE}": COCO for name in splits})
+
+    assert {name: read_dataset(folder / name).split[0] for name in splits} == splits
+
+
+def test_linked_splits_keep_their_names_and_their_own_images(dataset, tmp_path):
+    store = dataset({f"{split}/data/{FILE}": COCO for split in ("test", "train", "val")})
+    (tmp_path / "links").mkdir()
+    for split in ("test", "train", "val"):
+        (tmp_path / "links" / split).symlink_to(store / split / "data")
+    for split in ("train", "val"):
+        (store / split / "data" / "a.jpg").touch()
+
+    graphs = read_dataset(tmp_path / "links")
+
+    assert graphs.image_id == ["test-1", "train-1", "val-1"]
+    assert graphs.image_path == [str(store / split / "data" / "a.jpg") for split in ("test", "train", "val")]
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -45,6 +66,7 @@ def test_ids_that_restart_in_each_split_are_told_apart(dataset):
         ({"rel_annotations": [ROW | {"predicate_id": 5}]}, "no predicate has the id 5"),
         ({"annotations": [MAT | {"image_id": 4}]}, r"annotations\[0\]: no image has the id 4"),
         ({"annotations": [MAT, MAT]}, r"annotations\[1\]: repeats the id 10"),
+        ({"categories": [*COCO["categories"], {"id": 0, "name": "dog"}]}, "category id 0 names both 'cat' and 'dog'"),
         ({"images": COCO["images"] * 2}, r"images\[1\] repeats the id 1"),
     ],
 )

@@ -36,6 +36,19 @@ def test_stuff_follows_things_and_boxes_are_corners(dataset):
     assert graphs.split == ["test", "train"]
 
 
+def test_test_ids_that_name_no_image_are_noted(dataset, capsys):
+    assert read_dataset(dataset({"psg.json": PSG | {"test_image_ids": ["077", 78]}})).split == ["train", "test"]
+    assert "left out 1 test or val ids that no image has" in capsys.readouterr().err
+
+
+def test_an_id_written_as_a_float_keeps_its_split(dataset):
+    images = [IMAGE | {"image_id": 77.0}, IMAGE | {"image_id": 78}]
+
+    graphs = read_dataset(dataset({"psg.json": PSG | {"data": images, "val_image_ids": [78.0]}}))
+
+    assert (graphs.image_id, graphs.split) == (["77", "78"], ["test", "val"])
+
+
 def test_a_mask_is_never_taken_for_the_photo(dataset):
     folder = dataset({"psg.json": PSG})
     (folder / "panoptic_val2017").mkdir()

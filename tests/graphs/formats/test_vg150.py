@@ -76,6 +76,14 @@ def test_boxes_scale_to_the_image_where_the_stored_size_is_wrong(vg150):
     assert graphs[1].boxes[0].tolist() == [39.5, 20, 60, 30]
 
 
+def test_boxes_are_not_scaled_to_an_unknown_size(vg150):
+    folder = vg150([2])
+    (folder / "image_data.json").write_text('[{"image_id": 1, "width": null, "height": 600}]', encoding="utf-8")
+
+    with pytest.raises(InputError, match=r"id '1': neither image_data\.json nor an image gives the size"):
+        read_dataset(folder)
+
+
 def test_attributes_are_kept(vg150):
     folder = vg150([2], names=NAMES | {"idx_to_attribute": {"7": "grey"}}, suffix="-with-attri")
 

@@ -1,6 +1,9 @@
 import tracemalloc
 
+import pytest
+
 from graphs.datasets import read_dataset
+from graphs.errors import InputError
 from graphs.records import to_records
 
 CAT = {"object_id": 51, "x": 5, "y": 8, "w": 40, "h": 30, "names": ["cat", "kitten"], "attributes": ["grey"]}
@@ -48,6 +51,29 @@ def test_relationships_alone_merge_their_objects_by_id(dataset):
 
     assert next(to_records(graphs))["objects"] == OBJECTS
     assert graphs[0].triplets() == [("cat", "on", "mat"), ("mat", "under", "cat")]
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("9", 9), (9, "9")])
+def test_an_id_finds_its_size_as_text_or_as_a_number(dataset, ours, theirs):
+    scene, size = {"image_id": ours, "relationships": []}, {"image_id": theirs, "width": 100, "height": 80}
+
+    graphs = read_dataset(dataset({"scene_graphs.json": [scene], "image_data.json": [size]}))
+
+    assert graphs.image_size.tolist() == [[100, 80]]
+
+
+@pytest.mark.parametrize(
+    ("item", "sizes", "cause"),
+    [
+        (CAT | {"names": "cat"}, [], "entry 1: names is 'cat'; it must be a list"),
+        (CAT, {"9": {"width": 100, "height": 80}}, r"image_data\.json: .* one JSON list"),
+    ],
+)
+def test_another_layout_is_refused_rather_than_misread(dataset, item, sizes, cause):
+    scene = {"image_id": 9, "objects": [item], "relationships": []}
+
+    with pytest.raises(InputError, match=cause):
+        read_dataset(dataset({"scene_graphs.json": [scene], "image_data.json": sizes}))
 
 
 def test_the_file_is_never_held_whole(dataset):

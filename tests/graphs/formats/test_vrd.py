@@ -18,6 +18,15 @@ def test_boxes_are_reordered_and_equal_objects_merged(dataset):
     assert graphs.vocabulary.objects == ("cat", "mat", "unused")
 
 
+def test_a_byte_order_mark_changes_nothing(dataset):
+    folder = dataset(NAMES | {"annotations_train.json": {"a.jpg": ROWS}})
+    clean = read_dataset(folder).digest()
+    for file in folder.iterdir():
+        file.write_text(file.read_text(encoding="utf-8"), encoding="utf-8-sig")
+
+    assert read_dataset(folder).digest() == clean
+
+
 def test_an_image_that_is_a_gif_on_disk_is_found_and_gives_the_size(dataset):
     folder = dataset(NAMES | {"annotations_test.json": {"a.jpg": ROWS}})
     gif = folder / "sg_dataset" / "sg_test_images" / "a.gif"
@@ -56,6 +65,13 @@ def test_a_download_that_was_cut_short_is_refused(dataset):
     file.write_bytes(file.read_bytes()[:-30])
 
     with pytest.raises(InputError, match=r"annotations_test\.json: not valid JSON, or cut short"):
+        read_dataset(folder)
+
+
+def test_a_split_that_is_a_list_is_refused_rather_than_read_as_empty(dataset):
+    folder = dataset(NAMES | {"annotations_train.json": [{"a.jpg": ROWS}], "annotations_test.json": {"b.jpg": ROWS}})
+
+    with pytest.raises(InputError, match=r"annotations_train\.json: .* one JSON object"):
         read_dataset(folder)
 
 
