@@ -8,6 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from torch import Tensor
 
+from graphs.fonts import font_families, noting_missing_glyphs
+
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#52606d")
 
@@ -15,9 +17,10 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5
 def png_of(figure: Figure) -> bytes:
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
-    for text in figure.findobj(Text):  # a name with dollar signs is no formula
-        text.set_parse_math(False)
-    figure.savefig(content := io.BytesIO(), format="png", dpi=130)
+    for text in figure.findobj(Text):
+        text.set(parse_math=False, fontfamily=font_families())  # a name with dollar signs is no formula
+    with noting_missing_glyphs("the tables show them"):
+        figure.savefig(content := io.BytesIO(), format="png", dpi=130)
     return content.getvalue()
 
 

@@ -4,8 +4,6 @@ import base64
 import io
 import math
 import re
-import unicodedata
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,23 +12,22 @@ from typing import Any
 
 import matplotlib.style
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties, get_font_names
+from matplotlib.font_manager import FontProperties
 from matplotlib.patches import FancyBboxPatch, PathPatch
 from matplotlib.path import Path
 from matplotlib.textpath import text_to_path
 from matplotlib.transforms import Affine2D
 from PIL import Image
 
-from graphs.console import note
 from graphs.drawing.layout import Point, Rect, Size
+from graphs.fonts import font_families, noting_missing_glyphs
 
 INK, MUTED, TINT = "#1f2933", "#66727f", "#f1f3f6"
 PIXELS_PER_POINT = 2
 MAX_PIXELS = 40_000_000
 DASHES = (0, (3, 2))
-# matplotlib's own font has no Chinese, Japanese, Korean or Indic glyphs.
-_WIDER_FONTS = ("Noto Sans CJK JP", "Noto Sans Devanagari", "Arial Unicode MS", "Microsoft YaHei", "Nirmala UI")
 _SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "sgg", "text.hinting": "none", "text.parse_math": False}
+_NOT_TEXT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _STAND_IN = re.compile(rb'<image [^>]*transform="([^"]+)"[^>]*/>')
 _SVG_PHOTO = (
     b'<image width="1" height="1" preserveAspectRatio="none" transform="%b" xlink:href="data:image/jpeg;base64,%b"/>'
@@ -53,7 +50,7 @@ def shortened(words: str, most: int = 32) -> str:
     """Users' text as one line of at most `most` characters, all of which XML allows."""
     words = " ".join(words.split())
     words = words if len(words) <= most else f"{words[: most - 1]}…"
-    return "".join("\ufffd" if unicodedata.category(letter) in ("Cc", "Cs", "Cn") else letter for letter in words)
+    return _NOT_TEXT.sub("\ufffd", words)
 
 
 class Canvas:
@@ -138,22 +135,14 @@ class Canvas:
 @contextmanager
 def new_canvas(kind: str) -> Iterator[Canvas]:
     """Text must be measured, drawn and encoded inside this block."""
-    with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings(record=True) as raised:
-        warnings.filterwarnings("always", "Glyph")
+    remedy = "draw .svg or .html instead" if kind == "png" else None
+    with matplotlib.style.context(["default", _SETTINGS]), noting_missing_glyphs(remedy):
         yield Canvas(kind)
-    if kind == "png" and any(str(warning.message).startswith("Glyph") for warning in raised):
-        _note_missing_glyphs()
-
-
-@cache
-def _note_missing_glyphs() -> None:
-    note("no installed font has all the letters of these labels; install the Noto fonts, or draw .svg or .html")
 
 
 @cache
 def _font(size: float, bold: bool) -> FontProperties:
-    families = ["DejaVu Sans", *(name for name in _WIDER_FONTS if name in get_font_names()), "sans-serif"]
-    return FontProperties(families, size=size, weight="bold" if bold else "normal")
+    return FontProperties(font_families(), size=size, weight="bold" if bold else "normal")
 
 
 @lru_cache(maxsize=4096)

@@ -6,7 +6,8 @@ never a label, and no two labels overlap.
 """
 
 import math
-from collections.abc import Sequence
+from bisect import insort
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations, pairwise
 from statistics import fmean
@@ -96,13 +97,20 @@ def _packed(groups: list[Layout], height: float) -> Layout:
     taken: list[Rect] = []
     for group, size in sorted(zip(groups, sizes, strict=True), key=lambda entry: -entry[1][0]):
         room = max(room, size[0])
-        lefts = [0, *(rect.right + 1.5 * GROUP_GAP for rect in taken)]
-        tops = [0, *(rect.bottom + GROUP_GAP for rect in taken)]
-        places = (Rect(x, y, *size) for y in sorted(tops) for x in sorted(lefts) if x + size[0] <= room)
-        place = next(at for at in places if not any(at.shared_area(rect, margin=GROUP_GAP - 1) for rect in taken))
-        taken.append(place)
+        place = next(at for at in _free_places(size, taken) if at.right <= room)
+        insort(taken, place, key=lambda rect: rect.left)
         layout.include(group, place.left, place.top)
     return layout
+
+
+def _free_places(size: Size, taken: list[Rect]) -> Iterator[Rect]:
+    """The leftmost free place at the top, then below each of `taken`, which is sorted from the left."""
+    for top in sorted({0, *(rect.bottom + GROUP_GAP for rect in taken)}):
+        place = Rect(0, top, *size)
+        for rect in taken:
+            if place.shared_area(rect, margin=GROUP_GAP - 1):
+                place.left = rect.right + 1.5 * GROUP_GAP
+        yield place
 
 
 def _lay_out_group(network: nx.MultiDiGraph, ends: dict[int, tuple[int, int]], sizes: Sequence[Size]) -> Layout:

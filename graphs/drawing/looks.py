@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import count, cycle
 from typing import Any
 
 import networkx as nx
@@ -60,12 +60,14 @@ class Arrow:
 def object_names(network: nx.MultiDiGraph) -> dict[int, str]:
     """Each node's label, with a number where several share it."""
     labels = {node: shortened(label or "?") for node, label in network.nodes(data="label")}
-    totals, so_far = Counter(labels.values()), Counter[str]()
-    names = {}
-    for node, label in labels.items():
-        so_far[label] += 1
-        names[node] = f"{label} {so_far[label]}" if totals[label] > 1 else label
-    return names
+    totals = Counter(labels.values())
+    numbers = {label: count(1) for label in totals}
+
+    def numbered(label: str) -> str:
+        """The next name that is not itself a label, as "dog 1" may be."""
+        return next(name for number in numbers[label] if (name := f"{label} {number}") not in totals)
+
+    return {node: numbered(label) if totals[label] > 1 else label for node, label in labels.items()}
 
 
 def object_chips(network: nx.MultiDiGraph) -> list[Chip]:

@@ -1,19 +1,21 @@
 import base64
 import io
 import re
-from itertools import combinations
+from itertools import combinations, count
 from xml.etree import ElementTree
 
+import matplotlib
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from graphs import InputError, TripletCounts, from_records, read_graphs
+from graphs import InputError, TripletCounts, fonts, from_records, read_graphs
 from graphs.drawing import draw_graph
 from graphs.drawing.figures import MAX_OBJECTS, MAX_RELATIONS, Drawing
 from graphs.drawing.layout import Rect, lay_out
+from graphs.drawing.looks import object_names
 from graphs.drawing.marks import edges_in_order, marked_network
 from graphs.drawing.photo import place_tags
 from graphs.file_names import safe_stems
@@ -135,6 +137,36 @@ def test_a_short_chain_reads_from_left_to_right():
     assert sorted(layout.rects, key=lambda item: layout.rects[item].left) == [2, 3, 0, 4, 1]
 
 
+def test_a_group_takes_the_highest_free_place():
+    objects = [(70, 300), (30, 20), (20, 20)]  # with a label at its side, each makes a group about 30 wider
+
+    rects = lay_out(objects, [(10, 16)] * 3, [(0, 0), (1, 1), (2, 2)], 100).rects
+
+    assert [rects[node].top for node in range(3)] == pytest.approx([0, 0, 40])
+    assert [rects[node].left for node in range(3)] == pytest.approx([0, 130, 130])
+
+
+def test_packing_many_groups_takes_few_comparisons(monkeypatch):
+    calls, shared_area = count(), Rect.shared_area
+
+    def counted(*rects, **options):
+        assert next(calls) < MAX_OBJECTS**3 / 6
+        return shared_area(*rects, **options)
+
+    monkeypatch.setattr(Rect, "shared_area", counted)
+    nodes = range(MAX_OBJECTS)
+
+    layout = lay_out([(30 + node / 3, 20) for node in nodes], [(40, 16)] * len(nodes), [(n, n) for n in nodes], 550)
+
+    assert not any(shared_area(first, second) for first, second in combinations(layout.rects.values(), 2))
+
+
+def test_a_numbered_name_is_not_another_objects_label():
+    network = graph_of([(label, LEFT) for label in ("dog", "dog 1", "dog", "cat")]).to_networkx()
+
+    assert list(object_names(network).values()) == ["dog 2", "dog 1", "dog 3", "cat"]
+
+
 def test_the_tags_of_thirty_equal_boxes_do_not_overlap():
     tags = place_tags([Rect(280, 0, 20, 20)] * 30, [(60, 13)] * 30, (300, 200))
 
@@ -151,6 +183,26 @@ def test_users_text_stays_text(tmp_path):
 
     assert {*labels, "nul\ufffd", r"$\on$", "$t$"} <= set(texts_of(tmp_path / "graph.svg"))
     assert Image.open(tmp_path / "graph.png").format == "PNG"
+
+
+def test_letters_newer_than_python_stay_and_what_xml_forbids_is_replaced(tmp_path):
+    goose, ideograph = "\U0001fabf", "\U00031350"  # Unicode 15, which Python 3.11 does not know
+
+    draw_graph(graph_of([(goose, LEFT), (ideograph, FAR)]), tmp_path / "graph.svg", title="a\x1b\ud800\uffff")
+
+    assert {goose, ideograph, "a\ufffd\ufffd\ufffd"} <= set(texts_of(tmp_path / "graph.svg"))
+
+
+@pytest.mark.parametrize(
+    ("label", "kind", "is_noted"),
+    [("собака كلب", "png", False), ("\U0010fffd", "png", True), ("\U0010fffd", "svg", False)],
+)
+def test_a_letter_without_a_font_gets_a_note_that_names_the_font_list(tmp_path, capsys, label, kind, is_noted):
+    fonts._note_once.cache_clear()
+
+    draw_graph(graph_of([(label, LEFT)]), tmp_path / f"graph.{kind}")
+
+    assert (f"fontlist-*.json in {matplotlib.get_cachedir()}" in capsys.readouterr().err) == is_noted
 
 
 def test_the_photo_is_drawn_in_both_kinds_of_file(tmp_path):
