@@ -1,12 +1,14 @@
 """The GAN's settings."""
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from typing import Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from graphs.typed_table import TypedTable
 
 
-class GanSettings(BaseModel):
+class GanSettings(TypedTable):
     """The defaults suit a CPU; `PAPER_GAN` has the sizes of Knyazev et al., Tables 4 and 5."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     embedding_width: PositiveInt = 64
     graph_layers: PositiveInt = 3
@@ -17,6 +19,7 @@ class GanSettings(BaseModel):
     map_pooling: PositiveInt = 2  # the global discriminator sees the map this many times smaller
     bank_size: PositiveInt = 32  # patches kept for each class
     paste: bool = True  # add the generator's output to the bank's patches, pasted into their boxes
+    unblend: bool = False  # correct the patches first, so that overlapping boxes do not blur each other
     learned: bool = True  # without this there is no generator and no discriminator: a fake is the pasted patches alone
     visual_conditioning: bool = True  # without this the bank is not used, and nothing is pasted
     global_terms: bool = True  # without this there is no discriminator of whole maps
@@ -24,6 +27,14 @@ class GanSettings(BaseModel):
     adversarial_weight: NonNegativeFloat = 5  # γ of equation 6
     generator_learning_rate: PositiveFloat = 2e-4
     discriminator_learning_rate: PositiveFloat = 4e-4
+
+    @model_validator(mode="after")
+    def _parts_fit_together(self) -> Self:
+        if self.unblend and self.patch_size > 2:  # the work grows with its sixth power
+            raise ValueError("unblend needs a patch_size of 1 or 2")
+        if not (self.learned or self.visual_conditioning):
+            raise ValueError("with neither learned nor visual_conditioning, nothing is left to make a fake from")
+        return self
 
 
 PAPER_GAN = GanSettings(

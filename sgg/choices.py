@@ -18,6 +18,7 @@ Device = Literal["auto", "cpu", "cuda"]
 
 TASK_TITLES = {"predcls": "PredCls", "sgcls": "SGCls", "sgdet": "SGDet"}
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
+MOST_FOLDS = 20
 
 
 def require_choice(name: str, value: object, choices: Any) -> None:

@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
-    BaseModel,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     PositiveFloat,
@@ -17,8 +15,9 @@ from pydantic import (
 )
 
 from generator.settings import PAPER_GAN, GanSettings
-from graphs.errors import InputError, describe, nearest_names
+from graphs.errors import InputError, describe
 from graphs.options import DEFAULT_VECTORS
+from graphs.typed_table import TypedTable
 from sgg.choices import DEFAULT_DETECTOR, Augment, Loss, Norm, Precision, Preset, Resample, TrainedTask
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -45,10 +44,8 @@ EGTR_DEFAULTS: dict[str, Any] = {
 }
 
 
-class Settings(BaseModel):
+class Settings(TypedTable):
     """Everything that decides what training gives. The defaults are the `default` preset."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     # Features
     backbone: str = "facebook/dinov2-small"
@@ -131,11 +128,6 @@ class Settings(BaseModel):
 
         A change to EGTR, or to the task `sgdet`, brings its own defaults for the settings that `changes` leaves out.
         """
-        for name in changes:
-            if name not in Settings.model_fields:
-                raise InputError(
-                    f"{source}: no setting {name!r}; nearest: {nearest_names(name, Settings.model_fields)}"
-                )
         values = self.model_dump() | self._implied(changes) | dict(changes)
         if values["model"] == "egtr" and changes.get("detector", self.detector) != self.detector:
             values |= {"backbone": changes["detector"], "detector": self.detector}  # EGTR's backbone is its detector

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from graphs import options
-from graphs.console import note
+from graphs.console import note, some
 from graphs.errors import InputError
-from sgg.choices import Preset, Task, require_choice
+from sgg.choices import MOST_FOLDS, Preset, Task, require_choice
 from sgg.options import DeviceOption, RunPath, ScoredSplit
 
 app = typer.Typer()
@@ -104,7 +104,11 @@ def experiment(
         list[int] | None, typer.Option(min=0, max=2**32 - 1, help="Repeat it. In place of the file's.")
     ] = None,
     only: Annotated[list[str] | None, typer.Option(metavar="VARIANT", help="Repeat it. By default all.")] = None,
-    split: Annotated[options.Split | None, typer.Option(help="In place of the file's.")] = None,
+    split: Annotated[options.Split | None, typer.Option(help="In place of the file's split or folds.")] = None,
+    folds: Annotated[
+        int | None,
+        typer.Option(min=2, max=MOST_FOLDS, help="Cross-validate within train and val, in place of a split."),
+    ] = None,
     images: options.Images = None,
     device: DeviceOption = "auto",
 ) -> None:
@@ -115,15 +119,28 @@ def experiment(
     from sgg.studies.experiment import Laboratory
     from sgg.studies.experiment_file import Experiment
     from sgg.studies.experiment_report import print_experiment, report_names, write_report
+    from sgg.studies.folds import Folds
 
+    if split and folds:
+        raise InputError("give --split or --folds, not both: folds score the train and val splits")
     overrides = {str(config): read_toml(config) if config else {}, "options": {"vectors": vectors} if vectors else {}}
     plan = Experiment.read(file, preset=preset, overrides=overrides, seeds=seed or ())
-    plan = replace(plan, split=split or plan.split)
-    variants = plan.only(only or ())
-    laboratory = Laboratory(load_dataset(data, images=images), out, split=plan.split, device=device)
-    names = report_names(file.stem, plan.split)
+    plan = replace(plan, split=split or plan.split, folds=None if split else folds or plan.folds)
+    variants, dataset = plan.only(only or ()), load_dataset(data, images=images)
+    laboratory = (
+        Folds(dataset, out, count=plan.folds, device=device)
+        if plan.folds
+        else Laboratory(dataset, out, split=plan.split, device=device)
+    )
+    names = report_names(file.stem, plan, is_selection=bool(only or seed))
     prepare_folder(out, names, inputs=[file, *dataset_files(data)])
     rows = laboratory.run(variants)
-    write_report([out / name for name in names], plan, rows, images=len(laboratory.trials.truth))
+    scored = f"{laboratory.held_out.description} ({data.resolve().name})"
+    write_report([out / name for name in names], plan, rows, scored=scored)
     print_experiment(plan, rows)
     note(f"wrote {', '.join(names)} in {out}")
+    if absent := {variant.baseline for variant in variants.values()} - variants.keys():
+        note(f"for differences, give the baseline an --only too: {some(sorted(absent))}")
+    for name, row in rows.items():
+        if row.failure:
+            raise InputError(f"variant {name!r} has no figures: {row.failure}")

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import math
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +13,7 @@ from filelock import FileLock
 from torch import Tensor
 
 from graphs.console import note, some
-from graphs.errors import InputError
+from graphs.errors import DivergedError, InputError
 from graphs.file_names import safe_stems
 from graphs.files import write_text
 from graphs.graph_set import GraphSet
@@ -53,28 +52,68 @@ class Row:
     cells: dict[str, Cell]
     minutes: float | None  # of training one seed, where no run was interrupted
     is_upper_bound: bool
+    failure: str | None = None  # why it has no cells
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The graphs that are scored."""
+
+    truth: GraphSet
+    subsets: dict[str, Tensor]  # [E] which relations each one counts
+    description: str
+
+    def bootstrap(self, evaluation: Evaluation) -> Bootstrap:
+        return Bootstrap(self.truth, self.subsets[evaluation.subset], mean_recall="mR" in evaluation.measure)
+
+    def score(self, rows: dict[str, Row], variants: Mapping[str, Variant]) -> dict[str, Row]:
+        """Fill in the recalls and differences that follow from the cells' hits."""
+        for name, variant in variants.items():
+            base = rows[variant.baseline].cells if variant.baseline in rows and variant.baseline != name else {}
+            for key, cell in rows[name].cells.items():
+                evaluation = variant.evaluations[key]
+                if cell.hits and self.subsets[evaluation.subset].any():
+                    bootstrap = self.bootstrap(evaluation)
+                    cell.values = {seed: bootstrap.recall(hits).item() for seed, hits in cell.hits.items()}
+                    cell.difference = bootstrap.difference(cell.hits, base[key].hits) if key in base else None
+        return rows
 
 
 class Laboratory:
-    """A folder of runs and stored matches. Each is named after all that decides it, so experiments may share them."""
+    """A folder of runs and stored matches. Each is named after all that decides it, so experiments may share them.
 
-    def __init__(self, dataset: GraphSet, folder: Path, *, split: str, device: Device = "auto") -> None:
+    Args:
+        validate: Keep each run's best epoch on the validation split, and not its last.
+    """
+
+    def __init__(
+        self, dataset: GraphSet, folder: Path, *, split: str, validate: bool = True, device: Device = "auto"
+    ) -> None:
         self.dataset, self.folder, self.split, self.device = with_validation(dataset), folder, split, device
-        self.trials = Trials(self.dataset.require_split(split), folder / "matches")
+        self.trials, self._validate = Trials(self.dataset.require_split(split), folder / "matches"), validate
         self._digest = dataset_digest(with_image_sizes(self.dataset))
-        counts = seen_counts(self.dataset, split)
-        self._subsets = shot_masks(counts.of_relations(self.trials.truth)) if counts else {}
-        self._subsets["all"] = self.trials.truth.edge_type >= 0
+        truth, counts = self.trials.truth, seen_counts(self.dataset, split)
+        subsets = (shot_masks(counts.of_relations(truth)) if counts else {}) | {"all": truth.edge_type >= 0}
+        self.held_out = HeldOut(truth, subsets, f"the {len(truth):,} images of the {split} split")
 
     def run(self, variants: Mapping[str, Variant]) -> dict[str, Row]:
+        return self.held_out.score(self.measure(variants), variants)
+
+    def measure(self, variants: Mapping[str, Variant]) -> dict[str, Row]:
+        """Rows whose cells have their hits, and no recall yet."""
         for name, variant in variants.items():
             settings = variant.settings
             try:
                 require_trainable(settings, Backbone(settings.backbone, Framing(settings.image_side)), has_parent=False)
             except InputError as error:
                 raise InputError(f"variant {name!r}: {error}") from None
-        folders = {name: self._folders(name, variant) for name, variant in variants.items()}
-        rows: dict[str, Row] = {}
+        folders, rows = {}, {}
+        for name, variant in variants.items():
+            try:
+                folders[name] = self._folders(name, variant)
+            except DivergedError as error:  # a finding about one variant, which must not cost the others their night
+                note(f"variant {name!r} is left out: {error}")
+                rows[name] = Row({}, minutes=None, is_upper_bound=False, failure=str(error))
         for names in _fitting_together(folders):
             note(f"Evaluating {some(names)}")
             runs = {name: self._loaded(folders[name], variants[name]) for name in names}
@@ -84,12 +123,7 @@ class Laboratory:
             )
             rows |= {name: self._row(variants[name], runs[name], trials[name]) for name in names}
             del runs, trials  # before the next are loaded
-        for name, variant in variants.items():
-            base = rows[variant.baseline].cells if variant.baseline in rows and variant.baseline != name else {}
-            for key, cell in rows[name].cells.items():
-                if cell.hits and key in base:
-                    cell.difference = self._bootstrap(variant.evaluations[key]).difference(cell.hits, base[key].hits)
-        return rows
+        return {name: rows[name] for name in variants}
 
     def _folders(self, name: str, variant: Variant) -> dict[Role, Path]:
         folders = {}
@@ -112,9 +146,10 @@ class Laboratory:
             for seed in variant.seeds:
                 if evaluation.measure == "fidelity":
                     scores = Fidelity.of(runs[seed, False], self.dataset, split=self.split).scores()["node"]
-                    value = mean_score(scores["fake_test" if evaluation.subset == "all" else "fake_zero_shot"])
+                    fakes = "fake_test" if evaluation.subset == "all" else "fake_zero_shot"
+                    value = mean_score(scores[fakes], capped=True)
                     cells[key].values |= {} if value is None else {seed: 100 * value}
-                elif self._subsets[evaluation.subset].any():
+                else:
                     self._fill(cells[key], seed, evaluation, trials[key, seed])
         clocks = [_clock(runs[seed, False].folder.path) for seed in variant.seeds]
         timed = [json.loads(path.read_bytes()) for path in clocks if path.is_file()]
@@ -122,27 +157,24 @@ class Laboratory:
 
     def _fill(self, cell: Cell, seed: int, evaluation: Evaluation, trials: list[Trial]) -> None:
         cell.hits[seed] = self.trials.hits(trials, evaluation.measure)
-        cell.values[seed] = self._bootstrap(evaluation).recall(cell.hits[seed]).item()
         if evaluation.task == "sgdet":
             cell.coverage += [self.trials.recall(trial).coverage()["coverage"] for trial in trials]
-
-    def _bootstrap(self, evaluation: Evaluation) -> Bootstrap:
-        return Bootstrap(self.trials.truth, self._subsets[evaluation.subset], mean_recall="mR" in evaluation.measure)
 
     def _trained(self, name: str, settings: Settings, parent: Path | None = None) -> Path:
         """The folder of the finished run with these settings. Processes may share the laboratory."""
         local = [content_digest(path) for path in settings.local_sources().values()]
-        key = f"{self._digest} {settings.portable().model_dump_json()} {local} {parent and parent.name[-12:]}"
-        digest, runs = hashlib.sha256(key.encode()).hexdigest()[:12], self.folder / "runs"
+        key = self._digest, self._validate, settings.portable().model_dump_json(), local, parent and parent.name[-12:]
+        digest, runs = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:12], self.folder / "runs"
         runs.mkdir(parents=True, exist_ok=True)
         with FileLock(runs / f".{digest}.lock"):
             folder = next(runs.glob(f"*-{digest}"), runs / f"{safe_stems([name])[0]}-{settings.seed}-{digest}")
             if len(RunFolder(folder).history()) < settings.epochs:
                 note(f"Training {name}, seed {settings.seed}")
-                is_whole, started = not folder.exists(), time.perf_counter()
-                train(self.dataset, folder, settings, start_from=parent, resume=True, device=self.device)
+                is_whole = not folder.exists()
+                options: dict[str, Any] = {"start_from": parent, "validate": self._validate, "device": self.device}
+                seconds = train(self.dataset, folder, settings, resume=True, **options)
                 if is_whole:
-                    write_text(_clock(folder), f"{time.perf_counter() - started:.1f}\n")
+                    write_text(_clock(folder), f"{seconds:.1f}\n")
         return folder
 
 

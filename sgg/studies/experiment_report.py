@@ -16,9 +16,11 @@ from sgg.studies.page import Section, write_markdown, write_page
 _PANELS_ACROSS = 4
 
 
-def report_names(stem: str, split: str) -> list[str]:
-    """Of the Markdown, the CSV and the page."""
-    return [f"{stem}{'' if split == 'test' else f'-{split}'}.{suffix}" for suffix in ("md", "csv", "html")]
+def report_names(stem: str, experiment: Experiment, *, is_selection: bool) -> list[str]:
+    """Of the Markdown, the CSV and the page. A selection of variants or seeds must not replace the whole report."""
+    scored = f"{experiment.folds}-folds" if experiment.folds else experiment.split
+    name = stem + f"-{scored}" * (scored != "test") + "-selected" * is_selection
+    return [f"{name}.{suffix}" for suffix in ("md", "csv", "html")]
 
 
 def tables(experiment: Experiment, rows: dict[str, Row]) -> Iterator[Section]:
@@ -26,14 +28,14 @@ def tables(experiment: Experiment, rows: dict[str, Row]) -> Iterator[Section]:
     cells = {name: [row.cells.get(key, Cell()) for key in keys] for name, row in rows.items()}
     means = [
         [
-            name + " (upper bound)" * row.is_upper_bound,
+            name + " (upper bound)" * row.is_upper_bound + " (diverged)" * bool(row.failure),
             len(experiment.variants[name].seeds),
             row.minutes,
             *map(_spread, cells[name]),
         ]
         for name, row in rows.items()
     ]
-    text = "Mean ± standard deviation over seeds, in percent, and the minutes that one seed took to train."
+    text = "Mean ± standard deviation over seeds, in percent, and one run's minutes of training with the cache filled."
     yield Section("Results", text, ["variant", "seeds", "minutes", *keys], means)
     differences = [
         [name, experiment.variants[name].baseline, *(cell.difference and str(cell.difference) for cell in line)]
@@ -43,7 +45,8 @@ def tables(experiment: Experiment, rows: dict[str, Row]) -> Iterator[Section]:
     if differences:
         text = (
             "In points, with the 95% interval of a paired bootstrap over images and seeds. An interval that holds 0 "
-            "does not tell the two apart. With one seed, it leaves out the luck of training."
+            "does not tell the two apart. With one seed, it leaves out the luck of training. A variant with other "
+            "seeds than its baseline is compared with the mean of all the baseline's."
         )
         yield Section("Difference from the baseline", text, ["variant", "baseline", *keys], differences)
     if detected := [column for column in range(len(keys)) if any(line[column].coverage for line in cells.values())]:
@@ -60,7 +63,7 @@ def print_experiment(experiment: Experiment, rows: dict[str, Row]) -> None:
         Section(key, "", ["variant", "mean", "from the baseline [95%]"], lines).print()
 
 
-def write_report(paths: Sequence[Path], experiment: Experiment, rows: dict[str, Row], *, images: int) -> None:
+def write_report(paths: Sequence[Path], experiment: Experiment, rows: dict[str, Row], *, scored: str) -> None:
     markdown, csv, page = paths
     lines = [
         [
@@ -74,7 +77,7 @@ def write_report(paths: Sequence[Path], experiment: Experiment, rows: dict[str, 
     ]
     header = ["variant", "evaluation", "seeds", "mean", "deviation", "baseline", "difference", "low", "high", "values"]
     write_csv(csv, header, lines)
-    summary = f"On the {images:,} images of the {experiment.split} split. "
+    summary = f"On {scored}. "
     summary += UPPER_BOUND * any(row.is_upper_bound for row in rows.values())
     sections = list(tables(experiment, rows))
     write_markdown(markdown, experiment.title, summary, sections)

@@ -115,8 +115,9 @@ class Fidelity:
         return torch.randperm(count, generator=torch.Generator().manual_seed(self.seed))
 
 
-def mean_score(scores: dict[str, Any]) -> float | None:
-    return None if None in scores.values() else fmean(scores.values())
+def mean_score(scores: dict[str, Any], *, capped: bool = False) -> float | None:
+    """`capped` counts density up to 1, as more only shows that the fakes crowd together."""
+    return None if None in scores.values() else fmean(min(one, 1) if capped else one for one in scores.values())
 
 
 def box_fidelity(run: Run, dataset: GraphSet, *, split: str, seed: int) -> dict[str, Any]:

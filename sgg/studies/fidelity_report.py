@@ -22,13 +22,12 @@ MOST_POINTS, IMAGES_DRAWN = 1000, 4
 
 def tables(results: dict[str, Any]) -> Iterator[Section]:
     for kind in KINDS:
-        rows = [
-            [name.replace("_", " "), *(_fixed(value, 2) for value in (*scores.values(), mean_score(scores)))]
-            for name, scores in results[kind].items()
-        ]
-        yield Section(
-            f"{kind.capitalize()} features", "", [f"{results['samples'][kind]} each", *MEASURES, "mean"], rows
-        )
+        rows = []
+        for name, scores in results[kind].items():
+            values = *scores.values(), mean_score(scores), mean_score(scores, capped=True)
+            rows.append([name.replace("_", " "), *(_fixed(value, 2) for value in values)])
+        header = [f"up to {results['samples'][kind]} each", *MEASURES, "mean", "capped"]
+        yield Section(f"{kind.capitalize()} features", "", header, rows)
     if boxes := results.get("boxes"):
         columns = [(subset, key) for key in ("frechet", "iou") for subset in boxes]
         rows = [
@@ -50,8 +49,9 @@ def write_report(folder: Path, study: Fidelity, results: dict[str, Any]) -> None
             scratch.write_bytes(picture)
     summary = (
         "Each set of features is compared with real ones of other held-out images. “Fake” is the generator's, and "
-        "“pasted” the bank's patches in their boxes, with no generator. Higher is better; the real rows show the best "
-        "that can be expected."
+        "“pasted” the bank's patches in their boxes, with no generator. Good fakes score like the real rows. A density "
+        "far above 1 with a low recall means that they are too alike, which lifts the mean: “capped” is the mean with "
+        "density counted up to 1."
     )
     sections = [
         *tables(results),

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from graphs.console import note, progress
+from graphs.errors import InputError
 from graphs.graph_set import GraphSet
 from graphs.images import with_image_sizes
 from perturb.corruptions import Corruption
@@ -54,7 +55,10 @@ class Trials:
 
     def recall(self, trial: Trial) -> Recall:
         """Of a trial that is complete."""
-        stored, recall = read_tensors(self._path(trial))[0], Recall(self.truth)
+        try:
+            stored, recall = read_tensors(self._path(trial))[0], Recall(self.truth)
+        except InputError as error:
+            raise InputError(f"{error}; delete it, and the same command makes it again") from None
         recall.ranks, recall.covered = stored["ranks"].long(), stored.get("covered")
         return recall
 

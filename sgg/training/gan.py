@@ -21,6 +21,7 @@ from sgg.inputs import network_input
 from sgg.knowledge import Knowledge
 from sgg.layers.regions import node_patches, union_patches
 from sgg.run_folder import load_weights, read_tensors
+from sgg.training.unblending import unblended
 
 
 class Gan(nn.Module):
@@ -39,6 +40,7 @@ class Gan(nn.Module):
         super().__init__()
         channels, side, _ = map_shape
         self.patch_size = size = settings.patch_size
+        self.unblends = settings.unblend
         self.bank = FeatureBank(labels, knowledge.vectors, size=settings.bank_size, patch_shape=(channels, size, size))
         self.side, self.generator, self.discriminators = side, None, None
         if settings.learned:
@@ -76,7 +78,8 @@ class Gan(nn.Module):
 
     def patches_for(self, scene: Batch) -> Tensor:
         """[N, C, s, s] a standardised real patch of each object's class."""
-        return self.standardised(self.bank(scene.y))
+        patches = self.standardised(self.bank(scene.y))
+        return unblended(patches, scene, side=self.side) if self.unblends else patches
 
     def pasted(self, scene: Batch) -> Tensor:
         """Standardised maps made with no generator: real patches, pasted into the boxes."""

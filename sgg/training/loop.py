@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from graphs.console import note, progress
-from graphs.errors import InputError
+from graphs.errors import DivergedError
 from graphs.graph_set import GraphSet
 from sgg.choices import Task
 from sgg.devices import loaded_ahead
@@ -44,7 +44,7 @@ class Loop:
                 raise SystemExit(2) from None
             kept = [record["epoch"] for record in self.position.history if record["kept"]]
             weights = f"keeps the weights of epoch {kept[-1]}" if kept else "has no weights, as no epoch was finished"
-            raise InputError(
+            raise DivergedError(
                 f"training stopped at step {self.position.step + 1}: {error}. {self.folder.path} {weights}. "
                 "A lower learning_rate usually helps."
             ) from None
@@ -52,7 +52,8 @@ class Loop:
             if self._leads:
                 if self.position.best is None:
                     write_tensors(self.folder.weights, self.step.network.state_dict())
-                note(f"interrupted: {self.folder.path} can be used as it is, and --resume goes on")
+                going_on = "`train --resume` or the same `experiment` goes on"
+                note(f"interrupted: {self.folder.path} can be used as it is; {going_on}")
             raise
 
     @property

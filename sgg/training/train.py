@@ -1,5 +1,6 @@
 """Putting a training run together."""
 
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -47,7 +48,7 @@ def train(
     validate: bool = True,
     device: Device = "auto",
     devices: int = 1,
-) -> None:
+) -> float:
     """Train on a dataset's training split, and write a run that `sgg.load` opens.
 
     Args:
@@ -57,6 +58,9 @@ def train(
         validate: Keep the epoch that scores best on validation, which is taken from the training split if the
             dataset has none. Otherwise keep the last.
         devices: With more than one, this program is started again in each further process.
+
+    Returns:
+        The seconds spent training. Filling the cache is left out, since only the first run on a dataset pays for it.
     """
     folder = RunFolder(out)
     stored = folder.description() if resume and folder.exists() else None
@@ -71,7 +75,7 @@ def train(
         if len(folder.history()) == settings.epochs:
             folder.finish()
             note(f"{folder.path} has already finished its {settings.epochs} epochs")
-            return
+            return 0
     if parent:
         parent.require_fit(settings)
     backbone, detector = _frozen_networks(settings, folder if stored else None, parent)
@@ -96,6 +100,7 @@ def train(
         predictor = Predictor(step.network, settings, knowledge, maps, detector)
         examples = Examples(training, settings, maps, perturbation, fabric.global_rank, fabric.world_size)
         examples.proposals = _proposals(predictor, training, fabric)
+        started = time.perf_counter()
         examples.move_boxes = _box_mover(dataset, training, settings)
         if parent:
             parent.hand_down(step.network, knowledge, settings)
@@ -117,6 +122,7 @@ def train(
                 step.gan.fill_bank(training, maps, show=fabric.is_global_zero)
         loop.run()
     fabric.barrier()
+    return time.perf_counter() - started
 
 
 def fresh_step(

@@ -8,12 +8,14 @@ import torch
 from PIL import Image
 
 import sgg
+from generator.fidelity import manifold_scores
 from graphs import InputError, from_records, load_dataset, write_graphs
 from perturb import Corruption
 from sgg.evaluation.recall import Recall
 from sgg.features.backbone import Backbone
 from sgg.studies.bootstrap import Bootstrap
 from sgg.studies.experiment_file import Experiment
+from sgg.studies.fidelity import mean_score
 from sgg.studies.trials import Trials
 from sgg.training.examples import rarity
 from sgg.training.loop import Loop
@@ -79,6 +81,57 @@ def test_variants_whose_local_files_differ_only_in_content_get_runs_of_their_own
     assert (
         cli("experiment", tmp_path / "study.toml", "--data", toy_folder, "--out", tmp_path).err.count("Training") == 2
     )
+
+
+def test_the_variant_that_fills_the_cache_is_not_charged_for_it(cli, toy_folder, tiny, tmp_path, monkeypatch):
+    clock, backbone, run = [0], Backbone.__call__, Loop.run  # a pass takes an hour, and a loop two minutes
+    monkeypatch.setenv("SGG_CACHE", str(tmp_path / "empty"))
+    monkeypatch.setattr("time.perf_counter", lambda: sum(clock))
+    monkeypatch.setattr(Backbone, "__call__", lambda self, pixels: clock.append(3600) or backbone(self, pixels))
+    monkeypatch.setattr(Loop, "run", lambda self: clock.append(120) or run(self))
+    text = f"seeds = [0]\n[evaluations.x]\n[settings]\nepochs = 1\nimage_side = 32\nbackbone = '{tiny.backbone}'\n"
+    (tmp_path / "study.toml").write_text(text + "[variants]\nfirst = {}\nnext = { lee = true }", encoding="utf-8")
+
+    cli("experiment", tmp_path / "study.toml", "--data", toy_folder, "--out", tmp_path, "--vectors", tiny.vectors)
+
+    report = (tmp_path / "study.md").read_text("utf-8")
+    assert 3600 in clock
+    assert "| first | 1 | 2.0 |" in report
+    assert "| next | 1 | 2.0 |" in report
+
+
+@pytest.mark.parametrize(("options", "report"), [([], "study"), (["--folds", 2], "study-2-folds")])
+def test_a_variant_that_diverges_costs_the_others_nothing(options, report, cli, toy_folder, config_file, tmp_path):
+    text = "seeds = [0]\n[evaluations.x]\n[variants]\nhot = { learning_rate = 1e12 }\nplain = {}\n"
+    (tmp_path / "study.toml").write_text(text + "'重' = { reweight = 1, baseline = 'plain' }", encoding="utf-8")
+    command = ["experiment", tmp_path / "study.toml", "--data", toy_folder, "--out", tmp_path, "--config", config_file]
+
+    outcome = cli(*command, *options)
+
+    assert (outcome.status, "variant 'hot' has no figures" in outcome.err) == (2, True), outcome.err
+    rows = rows_of(tmp_path / f"{report}.csv")
+    assert [(row["variant"], bool(row["difference"])) for row in rows] == [("plain", False), ("重", True)]
+    assert "| hot (diverged) |" in (tmp_path / f"{report}.md").read_text(encoding="utf-8")
+
+
+def test_a_selection_leaves_the_whole_report_alone(cli, toy_folder, config_file, tmp_path):
+    text = "seeds = [0]\n[evaluations.x]\n[variants]\na = {}\nb = { reweight = 1 }"
+    (tmp_path / "study.toml").write_text(text, encoding="utf-8")
+    command = ["experiment", tmp_path / "study.toml", "--data", toy_folder, "--out", tmp_path, "--config", config_file]
+    cli(*command)
+
+    outcome = cli(*command, "--only", "b")
+
+    assert [len(rows_of(tmp_path / name)) for name in ("study.csv", "study-selected.csv")] == [2, 1]
+    assert "give the baseline an --only too" in outcome.err
+
+
+def test_fakes_that_crowd_together_do_not_outscore_real_features_when_capped():
+    real = torch.randn(2, 300, 16, generator=torch.Generator().manual_seed(0))
+    alike, crowded = manifold_scores(real[0], real[1]), manifold_scores(real[0], real[1] / 4)
+
+    assert mean_score(crowded) > mean_score(alike)
+    assert mean_score(crowded, capped=True) < mean_score(alike, capped=True)
 
 
 def test_egtr_s_own_defaults_give_way_to_an_experiment_s_settings(tmp_path):
@@ -253,15 +306,25 @@ fakes = {{ measure = "fidelity" }}""",
     ("text", "message"),
     [
         ("[variants.b]\nalfa = 2", "variant 'b': no setting 'alfa'; nearest: 'alpha'"),
-        ("[variants.b]\ngan = { widht = 2 }", "gan.widht"),
+        ("[variants.b]\ngan = { widht = 2 }", "gan: no setting 'widht'; nearest: 'layout_width'"),
+        ("[variants.b]\nrewieght = 2", "nearest: 'reweight'"),
+        ("[variants.b]\nalpha = true", "alpha: needs a value, not true or false"),
+        ("[variants.b]\nseeds = [false]", "seeds: needs a value"),
+        ("[variants.b]\ngan = { adversarial_weight = false }", "gan.adversarial_weight: needs a value"),
+        ("[variants.b]\ngan = { learned = false, visual_conditioning = false }", "nothing is left"),
+        ("[variants.b]\nevaluations = []", "evaluations: List should have at least 1"),
         ("[variants.b]\nmodel = 'motif'", "variant 'b': there is no model 'motif'"),
         ("[variants.b]\nbaseline = 'c'", "defines no 'c'"),
         ("[variants.b]\nseed = 1", "seeds = "),
         ("[variants.b]\nperturbed_boxes = 'test'", "variant 'b': perturbed_boxes"),
         ("[variants.b]\nmodel = 'freq'\ndebias = 'te'", "no context"),
-        ("[evaluations.y]\nmeasure = 'R@7'", "evaluations.y.measure"),
-        ("[evaluations.y]\ncorruptions = ['mist']", "evaluation 'y': there is no corruption 'mist'"),
-        ("[setting]", "setting: Extra inputs"),
+        ("[evaluations.y]\nmeasure = 'R@7'", "evaluations.y: no measure 'R@7'; nearest: 'R@"),
+        ("[evaluations.y]\nmesure = 'R@50'", "no key 'mesure'; nearest: 'measure'"),
+        ("[evaluations.y]\nseverity = 3", "a severity needs"),
+        ("[evaluations.y]\nmeasure = 'fidelity'", "evaluation 'y': no variant has it"),
+        ("[evaluations.y]\ncorruptions = ['mist']", "evaluations.y: there is no corruption 'mist'"),
+        ("[evaluations.y]\ncorruptions = 'mist'", "evaluations.y: there is no corruption 'mist'"),
+        ("[setting]", "no key 'setting'; nearest: 'settings'"),
         ("oops", "not valid TOML"),
     ],
 )
@@ -293,7 +356,7 @@ def test_each_shipped_experiment_runs_at_toy_size(path, cli, toy_folder, config_
     outcome = cli("experiment", path, *options)
 
     assert outcome.status == 0, outcome.err
-    assert {row["variant"].lstrip("'") for row in rows_of(out / f"{path.stem}.csv")} == set(
+    assert {row["variant"].lstrip("'") for row in rows_of(out / f"{path.stem}-selected.csv")} == set(
         Experiment.read(path).variants
     )
 

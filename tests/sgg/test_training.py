@@ -255,7 +255,7 @@ def test_a_bad_image_is_named_before_anything_is_written(damage, cause, cli, toy
     [
         ("epoch = 3", "no setting 'epoch'; nearest: 'epochs'"),
         ("epochs = 0", "epochs: Input should be greater than 0"),
-        ("[gan]\npatch = 3", "gan.patch"),
+        ("[gan]\npatch = 3", "gan: no setting 'patch'; nearest: 'patch_size'"),
         ("epochs: 3", "not valid TOML"),
         ("model = 'bert'", "the models are: motifs"),
     ],
