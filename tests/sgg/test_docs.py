@@ -112,3 +112,10 @@ def test_links_lead_to_files_and_headings(page):
         target = page.parent / name if name else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.stem)
+def test_the_source_files_that_a_page_names_exist(page):
+    named = re.findall(r"(?:[\w-]+/)+[a-z0-9_-]+\.(?:py|toml)\b", page.read_text(encoding="utf-8"))
+
+    assert [name for name in named if not (ROOT / name).is_file()] == []
