@@ -20,9 +20,10 @@ from graphs.graph_set import GraphSet
 from graphs.images import with_image_sizes
 from graphs.splits import with_validation
 from graphs.triplets import seen_counts, shot_masks
+from graphs.word_vectors import embed_names
 from sgg.choices import Device
 from sgg.features.backbone import Backbone, Framing
-from sgg.features.pretrained import content_digest
+from sgg.features.pretrained import Pretrained, content_digest
 from sgg.run_folder import RunFolder
 from sgg.runs import Run, load
 from sgg.settings import Settings
@@ -101,12 +102,7 @@ class Laboratory:
 
     def measure(self, variants: Mapping[str, Variant]) -> dict[str, Row]:
         """Rows whose cells have their hits, and no recall yet."""
-        for name, variant in variants.items():
-            settings = variant.settings
-            try:
-                require_trainable(settings, Backbone(settings.backbone, Framing(settings.image_side)), has_parent=False)
-            except InputError as error:
-                raise InputError(f"variant {name!r}: {error}") from None
+        _require_runnable(variants)
         folders, rows = {}, {}
         for name, variant in variants.items():
             try:
@@ -130,7 +126,7 @@ class Laboratory:
         for seed in variant.seeds:
             settings = variant.settings.updated({"seed": seed})
             folders[seed, False] = folders[seed, True] = self._trained(name, settings)
-            if settings.task != "sgdet" and any(at.task == "sgdet" for at in variant.evaluations.values()):
+            if settings.task != "sgdet" and variant.evaluates_sgdet:
                 tuned = settings.updated({"task": "sgdet"})
                 folders[seed, True] = self._trained(f"{name} sgdet", tuned, folders[seed, False])
         return folders
@@ -176,6 +172,24 @@ class Laboratory:
                 if is_whole:
                     write_text(_clock(folder), f"{seconds:.1f}\n")
         return folder
+
+
+def _require_runnable(variants: Mapping[str, Variant]) -> None:
+    """A mistyped model or file in the last variant must not wait for the hours that the others train."""
+    tried_vectors = set()
+    for name, variant in variants.items():
+        settings = variant.settings
+        try:
+            backbone = Backbone(settings.backbone, Framing(settings.image_side))
+            require_trainable(settings, backbone, has_parent=False)
+            backbone.require_found()
+            if settings.model != "egtr" and variant.evaluates_sgdet:
+                Pretrained(settings.detector).require_found()
+            if settings.vectors not in tried_vectors:
+                embed_names([], settings.vectors, optional=["thing"])
+                tried_vectors.add(settings.vectors)
+        except InputError as error:
+            raise InputError(f"variant {name!r}: {error}") from None
 
 
 def _clock(run: Path) -> Path:

@@ -85,6 +85,10 @@ class Variant:
     reweight: float
     debias: Debias
 
+    @property
+    def evaluates_sgdet(self) -> bool:
+        return any(evaluation.task == "sgdet" for evaluation in self.evaluations.values())
+
 
 @dataclass(frozen=True)
 class Experiment:

@@ -338,6 +338,23 @@ def test_a_bad_experiment_is_refused_before_anything_trains(text, message, cli, 
     assert (outcome.status, message in outcome.err, (tmp_path / "out/runs").exists()) == (2, True, False), outcome.err
 
 
+@pytest.mark.parametrize("source", ["backbone", "detector", "vectors"])
+def test_a_later_variants_missing_source_is_refused_before_anything_trains(
+    source, cli, toy_folder, config_file, tmp_path
+):
+    (tmp_path / "bad.toml").write_text(
+        f"[settings]\n{config_file.read_text(encoding='utf-8')}[variants.a]\n"
+        f"[variants.b]\n{source} = '{tmp_path / 'absent'}'\n[evaluations.x]\ntask = 'sgdet'\n",
+        encoding="utf-8",
+    )
+
+    outcome = cli("experiment", tmp_path / "bad.toml", "--data", toy_folder, "--out", tmp_path / "out")
+
+    assert (outcome.status, (tmp_path / "out/runs").exists()) == (2, False), outcome.err
+    assert "variant 'b': " in outcome.err
+    assert str(tmp_path / "absent") in outcome.err
+
+
 @pytest.mark.parametrize("path", EXPERIMENTS, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_each_shipped_experiment_is_valid_and_its_variants_differ(path):
     variants = Experiment.read(path).variants.values()
