@@ -43,11 +43,6 @@ class Pretrained:
     def config_path(self) -> Path:
         return Path(self.name, "config.json") if self.is_local else self._downloaded_config(self.revision)
 
-    def require_found(self) -> None:
-        """Refuse a name that is neither a folder nor on the Hub, without fetching the weights."""
-        if not self.is_local:
-            self._downloaded_config(self._revision)
-
     def load(self, kind: Any, **options: Any) -> Any:
         """What a class of transformers makes of these files."""
         with loading(self.name):

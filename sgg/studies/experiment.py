@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -176,18 +177,17 @@ class Laboratory:
 
 def _require_runnable(variants: Mapping[str, Variant]) -> None:
     """A mistyped model or file in the last variant must not wait for the hours that the others train."""
-    tried_vectors = set()
+    # Variants share their sources, so each is tried once. A revision is found without fetching the weights.
+    require_model = cache(lambda name: Pretrained(name).revision)
+    require_vectors = cache(lambda source: embed_names([], source, optional=["thing"]))
     for name, variant in variants.items():
         settings = variant.settings
         try:
-            backbone = Backbone(settings.backbone, Framing(settings.image_side))
-            require_trainable(settings, backbone, has_parent=False)
-            backbone.require_found()
+            require_trainable(settings, Backbone(settings.backbone, Framing(settings.image_side)), has_parent=False)
+            require_model(settings.backbone)
             if settings.model != "egtr" and variant.evaluates_sgdet:
-                Pretrained(settings.detector).require_found()
-            if settings.vectors not in tried_vectors:
-                embed_names([], settings.vectors, optional=["thing"])
-                tried_vectors.add(settings.vectors)
+                require_model(settings.detector)
+            require_vectors(settings.vectors)
         except InputError as error:
             raise InputError(f"variant {name!r}: {error}") from None
 
