@@ -11,8 +11,8 @@ import graphs.commands
 import perturb.commands
 import plausibility.commands
 import sgg.commands
-from graphs.console import note
 from graphs.errors import InputError
+from graphs.support.console import note
 
 app = typer.Typer(
     help="Scene graph generation that holds up on unseen compositions and corrupted images.",

@@ -13,8 +13,8 @@ import typer
 from imagecorruptions import corrupt
 
 from benchmarks.timing import medians
-from graphs.console import print_table, results
-from graphs.images import read_image
+from graphs.images.reading import read_image
+from graphs.support.console import print_table, results
 from perturb.corruptions import GROUPS, NAMES, Corruption
 
 

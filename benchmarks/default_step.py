@@ -12,8 +12,8 @@ import typer
 from benchmarks.rig import Rig
 from benchmarks.timing import medians
 from graphs import load_dataset
-from graphs.console import print_table
-from graphs.images import read_image, with_image_sizes
+from graphs.images.reading import read_image, with_image_sizes
+from graphs.support.console import print_table
 from sgg import Settings
 from sgg.features.photos import photos_of
 

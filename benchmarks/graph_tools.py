@@ -12,7 +12,7 @@ import typer
 
 from benchmarks.timing import medians, unit_of_time
 from graphs import embed_names, load_dataset
-from graphs.console import results
+from graphs.support.console import results
 from perturb import make_perturbation
 
 REFERENCE_GRAPHS_A_UNIT = 1800  # quoted: bknyaz/sgg on VRD, one thread

@@ -13,9 +13,9 @@ from benchmarks.rig import Rig
 from benchmarks.synthetic import CLASSES, PREDICATES, made_up_graphs
 from benchmarks.timing import medians, unit_of_time
 from graphs import Vocabulary, from_records, load_dataset
-from graphs.console import print_table
+from graphs.support.console import print_table
 from sgg import PRESETS
-from sgg.choices import Augment, Precision
+from sgg.settings.choices import Augment, Precision
 
 BATCH = 6
 REFERENCE_UNITS: dict[Augment, float] = {"none": 2.7, "graphn": 4.9}  # quoted: bknyaz/sgg on two CPU cores

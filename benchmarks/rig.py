@@ -7,15 +7,15 @@ from itertools import count
 import torch
 
 from graphs import GraphSet
+from sgg.data.knowledge import Knowledge
 from sgg.devices import launch
 from sgg.features.backbone import Backbone, Framing
 from sgg.features.cache import MapCache
 from sgg.features.detector import Detector
 from sgg.features.maps import MapSource
 from sgg.features.photos import photos_of
-from sgg.knowledge import Knowledge
-from sgg.prediction import Predictor
-from sgg.settings import Settings
+from sgg.prediction.predictor import Predictor
+from sgg.settings.settings import Settings
 from sgg.training.examples import Examples
 from sgg.training.train import fresh_step, perturbation_for
 

@@ -18,8 +18,8 @@ import typer
 
 from benchmarks.synthetic import CLASSES, made_up_graphs
 from graphs import load_dataset
-from graphs.console import print_table
-from graphs.records import Record, to_records
+from graphs.core.records import Record, to_records
+from graphs.support.console import print_table
 
 VISUAL_GENOME_GRAPHS = 108_000
 app = typer.Typer()

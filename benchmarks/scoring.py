@@ -16,7 +16,7 @@ import typer
 
 from benchmarks.timing import medians
 from graphs import GraphSet, load_dataset, read_graphs, write_graphs
-from graphs.console import print_table
+from graphs.support.console import print_table
 from sgg import score_predictions
 from sgg.evaluation.matching import KS, ranked
 

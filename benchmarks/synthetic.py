@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graphs.records import Record
+from graphs.core.records import Record
 
 CLASSES, PREDICATES = 150, 50
 WIDTH, HEIGHT = 500, 375

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import typer
 
-from sgg.run_folder import RunFolder, read_tensors, write_tensors
+from sgg.runs.folder import RunFolder, read_tensors, write_tensors
 
 
 def main(run: Path, out: Path) -> None:

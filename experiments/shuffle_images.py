@@ -10,9 +10,9 @@ import torch
 import typer
 
 from graphs import load_dataset, write_graphs
-from graphs.datasets import dataset_files
-from graphs.files import refuse_overwrite
-from graphs.images import with_image_sizes
+from graphs.datasets.loading import dataset_files
+from graphs.images.reading import with_image_sizes
+from graphs.support.files import refuse_overwrite
 
 
 def main(data: Path, out: Path, seed: int = 0) -> None:

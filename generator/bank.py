@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from graphs.segments import order_in_groups, pointers, rank_in_group
+from graphs.core.segments import order_in_groups, pointers, rank_in_group
 
 
 class FeatureBank(nn.Module):

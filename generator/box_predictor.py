@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from generator.triple_conv import GraphTripleConv
-from graphs.console import progress
-from graphs.graph_set import GraphSet
-from graphs.segments import best_in_groups, rank_in_group
-from graphs.vocabulary import UNLABELLED, Vocabulary
+from graphs.core.graph_set import GraphSet
+from graphs.core.segments import best_in_groups, rank_in_group
+from graphs.core.vocabulary import UNLABELLED, Vocabulary
+from graphs.support.console import progress
 
 WIDTH, LAYERS, BATCH_SIZE = 64, 3, 64
 LOWER_MARGIN, UPPER_MARGIN, SLOPE_BEYOND = 0.05, 0.5, 0.5

@@ -7,7 +7,7 @@ from torch.nn.functional import conv2d
 from torch.nn.utils.parametrizations import spectral_norm
 
 from generator.settings import GanSettings
-from graphs.vocabulary import Vocabulary
+from graphs.core.vocabulary import Vocabulary
 
 
 class Samples(NamedTuple):

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from generator.box_predictor import BoxPredictor
-from graphs.boxes import MIN_IOU, iou
-from graphs.graph_set import GraphSet
-from graphs.segments import best_in_groups, pointers
+from graphs.core.boxes import MIN_IOU, iou
+from graphs.core.graph_set import GraphSet
+from graphs.core.segments import best_in_groups, pointers
 
 MEASURES = ("precision", "recall", "density", "coverage")
 NEIGHBOURS = 5

@@ -8,8 +8,8 @@ from generator.layout import layout, paste
 from generator.refinement import CascadedRefinement
 from generator.settings import GanSettings
 from generator.triple_conv import GraphTripleConv
-from graphs.padding import Padding
-from graphs.vocabulary import Vocabulary
+from graphs.core.padding import Padding
+from graphs.core.vocabulary import Vocabulary
 
 
 class Generator(nn.Module):

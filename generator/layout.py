@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from graphs.boxes import area
-from graphs.padding import Padding
+from graphs.core.boxes import area
+from graphs.core.padding import Padding
 
 
 def layout(patches: Tensor, boxes: Tensor, padding: Padding, *, side: int) -> Tensor:

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from graphs.typed_table import TypedTable
+from graphs.support.typed_table import TypedTable
 
 
 class GanSettings(TypedTable):

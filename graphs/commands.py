@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from graphs import options
+from graphs.support import options
 
 app = typer.Typer()
 
@@ -15,9 +15,9 @@ def stats(
     data: options.Data, counts: options.Counts = None, images: options.Images = None, as_json: options.Json = False
 ) -> None:
     """Show a dataset's sizes, long tail, shot subsets and flaws."""
-    from graphs.console import print_json
-    from graphs.datasets import load_dataset
-    from graphs.stats import dataset_statistics, print_statistics
+    from graphs.datasets.loading import load_dataset
+    from graphs.datasets.stats import dataset_statistics, print_statistics
+    from graphs.support.console import print_json
 
     statistics = dataset_statistics(load_dataset(data, images=images), counts=counts)
     (print_json if as_json else print_statistics)(statistics)
@@ -38,8 +38,8 @@ def convert(
     images: options.Images = None,
 ) -> None:
     """Write a dataset, or a part of it, as a graph file, in the COCO style or as PSG."""
-    from graphs.console import note
-    from graphs.conversion import convert_dataset
+    from graphs.datasets.conversion import convert_dataset
+    from graphs.support.console import note
 
     graphs, written = convert_dataset(
         data, out, to=to, only=only, top_classes=top_classes, top_predicates=top_predicates, images=images
@@ -62,7 +62,7 @@ def inspect(
     images: options.Images = None,
 ) -> None:
     """Draw true, perturbed or predicted graphs, or export them for networkx."""
-    from graphs.inspection import inspect_graphs
+    from graphs.drawing.inspection import inspect_graphs
 
     inspect_graphs(
         data, out, ids=ids or [], truth=truth, split=split, limit=limit, top=top, counts=counts, images=images

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
+from graphs.core.graph_set import GraphSet
+from graphs.core.segments import order_in_groups, rank_in_group
+from graphs.core.vocabulary import UNLABELLED, Vocabulary
 from graphs.errors import InputError
-from graphs.graph_set import GraphSet
-from graphs.segments import order_in_groups, rank_in_group
-from graphs.vocabulary import UNLABELLED, Vocabulary
 
 ISOLATED_WEIGHT = 0.01
 

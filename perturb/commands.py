@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from graphs import options
-from graphs.console import note, print_json, print_table, results
+from graphs.support import options
+from graphs.support.console import note, print_json, print_table, results
 from perturb.methods import NEEDS_VECTORS, TITLES, Method
 
 app = typer.Typer()
@@ -28,10 +28,10 @@ def perturb(
     as_json: options.Json = False,
 ) -> None:
     """Relabel objects to make rare compositions, and report how many of those the test split has."""
-    from graphs.datasets import dataset_files, load_dataset
-    from graphs.files import refuse_overwrite
-    from graphs.graph_file import write_graphs
-    from graphs.word_vectors import embed_names
+    from graphs.datasets.graph_file import write_graphs
+    from graphs.datasets.loading import dataset_files, load_dataset
+    from graphs.support.files import refuse_overwrite
+    from graphs.text.word_vectors import embed_names
     from perturb.factory import make_perturbation
     from perturb.oracle import UPPER_BOUND
     from perturb.splits import perturb_split, summarise, with_training_of
@@ -69,7 +69,7 @@ def corrupt(
     seed: options.Seed = 0,
 ) -> None:
     """Add noise, blur, weather or digital damage to an image, or to a dataset's test images."""
-    from graphs.datasets import is_dataset
+    from graphs.datasets.loading import is_dataset
     from perturb.corruptions import Corruption
     from perturb.corruptions.files import corrupt_dataset, corrupt_image
 

@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
+from graphs.core.graph_set import GraphSet
+from graphs.core.triplets import TripletCounts
 from graphs.errors import InputError
-from graphs.graph_set import GraphSet
-from graphs.triplets import TripletCounts
 from perturb.base import Perturbation
 from perturb.graphn import GraphN
 from perturb.methods import TITLES, Method

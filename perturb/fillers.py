@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from graphs.segments import expand_ranges, pointers
-from graphs.triplets import triplet_keys
+from graphs.core.segments import expand_ranges, pointers
+from graphs.core.triplets import triplet_keys
 from perturb.base import Scenes
 
 SUBJECT, OBJECT, BOTH = range(3)  # a node's role in a relation; BOTH in a self-relation

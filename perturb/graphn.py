@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from graphs.core.triplets import TripletCounts
 from graphs.errors import InputError
-from graphs.triplets import TripletCounts
 from perturb.base import Perturbation, Queue, Scenes
 from perturb.fillers import Fillers, Places
 from perturb.neighbours import Neighbours

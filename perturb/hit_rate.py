@@ -2,9 +2,10 @@
 
 from torch import Tensor
 
-from graphs.graph_set import GraphSet
-from graphs.triplets import SHOTS, TripletCounts, seen_counts, shot_masks
-from graphs.vocabulary import UNLABELLED
+from graphs.core.graph_set import GraphSet
+from graphs.core.triplets import SHOTS, TripletCounts, shot_masks
+from graphs.core.vocabulary import UNLABELLED
+from graphs.datasets.counts import seen_counts
 
 SUBSETS = (*SHOTS, "all")
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from torch import Tensor
 
+from graphs.core.vocabulary import Vocabulary
 from graphs.errors import InputError
-from graphs.vocabulary import Vocabulary
 from perturb.base import Perturbation, Queue, Scenes
 from perturb.neighbours import Neighbours
 from perturb.sampling import draw_listed

@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from graphs.word_vectors import nearest_classes
+from graphs.text.word_vectors import nearest_classes
 from perturb.sampling import NOTHING
 
 

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
+from graphs.core.graph_set import GraphSet
+from graphs.core.triplets import TripletCounts
+from graphs.datasets.counts import counted_splits
 from graphs.errors import InputError
-from graphs.graph_set import GraphSet
-from graphs.triplets import TripletCounts, counted_splits
 from perturb.base import Perturbation, Queue, Scenes
 from perturb.fillers import Fillers, Places
 from perturb.sampling import NOTHING, draw_weighted

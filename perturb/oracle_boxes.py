@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import torch
 
-from graphs.graph_set import GraphSet
-from graphs.segments import best_in_groups, join
-from graphs.triplets import triplet_keys
-from graphs.vocabulary import UNLABELLED
+from graphs.core.graph_set import GraphSet
+from graphs.core.segments import best_in_groups, join
+from graphs.core.triplets import triplet_keys
+from graphs.core.vocabulary import UNLABELLED
 
 
 class OracleBoxes:

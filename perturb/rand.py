@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from graphs.vocabulary import Vocabulary
+from graphs.core.vocabulary import Vocabulary
 from perturb.base import Perturbation, Queue, Scenes
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from graphs.graph_set import GraphSet
-from graphs.triplets import counted_splits
-from graphs.vocabulary import UNLABELLED
+from graphs.core.graph_set import GraphSet
+from graphs.core.vocabulary import UNLABELLED
+from graphs.datasets.counts import counted_splits
 from perturb.base import Perturbation
 from perturb.graphn import GraphN
 from perturb.hit_rate import changed_relations, hit_rates

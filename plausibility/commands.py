@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from graphs import options
-from graphs.console import note, print_json
+from graphs.support import options
+from graphs.support.console import note, print_json
 from plausibility.settings import DEFAULT_MODEL, Model, Settings
 
 app = typer.Typer()
@@ -28,8 +28,8 @@ def plausibility(
     as_json: options.Json = False,
 ) -> None:
     """Score how plausible BERT finds real and perturbed graphs."""
-    from graphs.datasets import dataset_files, load_dataset
-    from graphs.outputs import prepare_folder
+    from graphs.datasets.loading import dataset_files, load_dataset
+    from graphs.support.outputs import prepare_folder
     from plausibility.language_model import LanguageModel
     from plausibility.report import PAGE, TABLE, print_scores, write_report
     from plausibility.scores import score_graphs, score_subsets

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from graphs.errors import InputError
-from graphs.hub import loading
+from graphs.support.hub import loading
 from plausibility.encoding import Encoded, Encoder
 from plausibility.queries import Query
 from plausibility.settings import DEFAULT_MODEL

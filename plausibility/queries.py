@@ -4,10 +4,10 @@ import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from graphs.graph_set import GraphSet
-from graphs.scene_graph import SceneGraph
-from graphs.splits import id_fraction
-from graphs.vocabulary import UNLABELLED
+from graphs.core.graph_set import GraphSet
+from graphs.core.scene_graph import SceneGraph
+from graphs.core.vocabulary import UNLABELLED
+from graphs.datasets.splits import id_fraction
 from plausibility.settings import Settings
 
 Triplet = tuple[str, str, str]

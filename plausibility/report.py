@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from graphs.console import print_table
-from graphs.files import write_text
-from graphs.outputs import write_csv
-from graphs.pages import render_page
+from graphs.drawing.pages import render_page
+from graphs.support.console import print_table
+from graphs.support.files import write_text
+from graphs.support.outputs import write_csv
 from plausibility.scores import Scores
 from plausibility.settings import Settings
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from scipy.special import stdtrit
 
-from graphs.console import note, progress, some
+from graphs.core.graph_set import GraphSet
 from graphs.errors import InputError
-from graphs.graph_set import GraphSet
+from graphs.support.console import note, progress, some
 from plausibility.language_model import Answer, LanguageModel
 from plausibility.queries import make_queries, sample_graphs
 from plausibility.settings import Settings

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from graphs.core.graph_set import GraphSet
+from graphs.core.triplets import shot_masks
+from graphs.core.vocabulary import UNLABELLED
+from graphs.datasets.counts import seen_counts
 from graphs.errors import InputError
-from graphs.graph_set import GraphSet
-from graphs.triplets import seen_counts, shot_masks
-from graphs.vocabulary import UNLABELLED
 
 
 def comparable_parts(datasets: Sequence[GraphSet], split: str | None) -> list[GraphSet]:

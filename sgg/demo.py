@@ -6,13 +6,13 @@ from pathlib import Path
 import torch
 
 from graphs import GraphSet, TripletCounts, load_dataset
-from graphs.console import note, print_table, results
 from graphs.drawing import draw_graph
-from graphs.files import require_empty_folder
 from graphs.rendered import render_dataset
+from graphs.support.console import note, print_table, results
+from graphs.support.files import require_empty_folder
 from perturb import make_perturbation
-from sgg.runs import Run, load
-from sgg.settings import Settings
+from sgg.runs.run import Run, load
+from sgg.settings.settings import Settings
 from sgg.training.train import train
 
 # Which way a figure faces decides some predicates here, and a mirrored map does not turn it round.

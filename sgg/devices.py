@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from graphs.errors import InputError
-from sgg.choices import Device, Precision, require_choice
+from sgg.settings.choices import Device, Precision, require_choice
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric

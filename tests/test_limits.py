@@ -9,15 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from graphs.graph_file import MAX_LINE_LENGTH
-from sgg.inputs import MAX_OBJECTS
+from graphs.datasets.graph_file import MAX_LINE_LENGTH
+from sgg.data.inputs import MAX_OBJECTS
 
 PROGRAM = """
 import resource, sys
 from pathlib import Path
 from graphs import InputError, read_graphs
-from graphs.images import read_image
-from sgg.inputs import refuse_crowded
+from graphs.images.reading import read_image
+from sgg.data.inputs import refuse_crowded
 
 held = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (held + 2**28,) * 2)

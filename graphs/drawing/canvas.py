@@ -19,8 +19,8 @@ from matplotlib.textpath import text_to_path
 from matplotlib.transforms import Affine2D
 from PIL import Image
 
+from graphs.drawing.fonts import font_families, noting_missing_glyphs
 from graphs.drawing.layout import Point, Rect, Size
-from graphs.fonts import font_families, noting_missing_glyphs
 
 INK, MUTED, TINT = "#1f2933", "#66727f", "#f1f3f6"
 PIXELS_PER_POINT = 2

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import networkx as nx
 
+from graphs.core.scene_graph import SceneGraph
+from graphs.core.triplets import TripletCounts
 from graphs.drawing.canvas import MUTED, Canvas, Text, new_canvas, shortened
 from graphs.drawing.layout import Rect, Size, lay_out
 from graphs.drawing.looks import GREY, Chip, object_chip, object_chips, relation_arrow
 from graphs.drawing.marks import edges_in_order, is_predicted, marked_network
 from graphs.drawing.photo import draw_photo
 from graphs.errors import InputError
-from graphs.files import atomic
-from graphs.scene_graph import SceneGraph
-from graphs.triplets import TripletCounts
+from graphs.support.files import atomic
 
 DEFAULT_TOP = 10
 MAX_OBJECTS, MAX_RELATIONS = 150, 150

@@ -6,13 +6,13 @@ import networkx as nx
 import torch
 from torch import Tensor
 
-from graphs.boxes import MIN_IOU, iou
+from graphs.core.boxes import MIN_IOU, iou
+from graphs.core.graph_set import GraphSet
+from graphs.core.networks import to_networkx
+from graphs.core.scene_graph import SceneGraph
+from graphs.core.triplets import TripletCounts, triplet_scores
+from graphs.core.vocabulary import UNLABELLED
 from graphs.errors import InputError
-from graphs.graph_set import GraphSet
-from graphs.networks import to_networkx
-from graphs.scene_graph import SceneGraph
-from graphs.triplets import TripletCounts, triplet_scores
-from graphs.vocabulary import UNLABELLED
 
 Edge = tuple[int, int, dict[str, Any]]
 

@@ -11,7 +11,7 @@ import networkx as nx
 from graphs.drawing.canvas import DASHES, TINT, Canvas, Text
 from graphs.drawing.layout import Rect, Size
 from graphs.drawing.looks import GREY, Chip
-from graphs.images import read_image
+from graphs.images.reading import read_image
 
 
 def draw_photo(canvas: Canvas, network: nx.MultiDiGraph, chips: Sequence[Chip]) -> Size:

@@ -8,8 +8,8 @@ from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from graphs.console import progress
-from graphs.files import atomic_folder, relative_path
+from graphs.core.graph_set import GraphSet
+from graphs.core.records import SPLIT_OF_NAME, Record, id_text, to_records
 from graphs.formats.reading import (
     BACKGROUND,
     Names,
@@ -21,8 +21,8 @@ from graphs.formats.reading import (
     relation,
     stored_size,
 )
-from graphs.graph_set import GraphSet
-from graphs.records import SPLIT_OF_NAME, Record, id_text, to_records
+from graphs.support.console import progress
+from graphs.support.files import atomic_folder, relative_path
 
 FILE_NAME = "_annotations.coco.json"
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from graphs.core.graph_set import GraphSet
 from graphs.formats.reading import Reading, corners, other_keys, relation, stored_size, stream_mapping
-from graphs.graph_set import GraphSet
 
 # GQA's test graphs are not public, so its validation file is the test split, as in Knyazev et al.
 _SPLIT_OF_FILE = {"train_sceneGraphs.json": "train", "val_sceneGraphs.json": "test"}

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from graphs.core.graph_set import GraphSet
 from graphs.formats.reading import Names, Reading, load_json, parsing, relation, stored_size
-from graphs.graph_set import GraphSet
 
 _COLUMNS = ("filenames_all", "img_info_all", "gt_boxes_all", "gt_classes_all", "relationships_all")
 

@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
-from graphs.files import relative_path, write_text
+from graphs.core.graph_set import GraphSet
+from graphs.core.records import Record, id_text, to_records
 from graphs.formats.reading import Names, Reading, load_json, other_keys, parsing, relation, stored_size
-from graphs.graph_set import GraphSet
-from graphs.records import Record, id_text, to_records
+from graphs.support.files import relative_path, write_text
 
 _IMAGE_KEYS = {"image_id", "file_name", "annotations", "segments_info", "relations"}
 
@@ -53,7 +53,7 @@ def write(graphs: GraphSet, file: Path) -> None:
         for item in record["objects"]
         if _segment(item).get("isthing") == 0
     }
-    things = [name for name in graphs.vocabulary.objects if name not in stuff]
+    things = [name for name in graphs.core.vocabulary.objects if name not in stuff]
     class_id = {name: number for number, name in enumerate([*things, *sorted(stuff)])}
     predicate_id = {name: number for number, name in enumerate(graphs.vocabulary.predicates)}
     folder = file.parent.resolve()

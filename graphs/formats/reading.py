@@ -10,11 +10,11 @@ from typing import Any, BinaryIO
 
 import ijson
 
-from graphs.console import note
+from graphs.core.graph_set import GraphSet
+from graphs.core.records import GraphSetBuilder, Record
+from graphs.core.vocabulary import Vocabulary
 from graphs.errors import InputError
-from graphs.graph_set import GraphSet
-from graphs.records import GraphSetBuilder, Record
-from graphs.vocabulary import Vocabulary
+from graphs.support.console import note
 
 BACKGROUND = "__background__"
 

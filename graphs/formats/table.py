@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from graphs.core.graph_set import GraphSet
 from graphs.formats import coco, gqa, gqa200, psg, vg150, visual_genome, vrd
-from graphs.graph_set import GraphSet
 
 
 @dataclass(frozen=True)

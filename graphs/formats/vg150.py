@@ -7,10 +7,10 @@ import h5py
 import numpy as np
 import torch
 
-from graphs.console import note
+from graphs.core.graph_set import GraphSet
 from graphs.errors import InputError
 from graphs.formats.reading import Names, Reading, load_json, parsing, relation, stream_list
-from graphs.graph_set import GraphSet
+from graphs.support.console import note
 
 VALIDATION_IMAGES = 5000
 _LONG_SIDE = 1024

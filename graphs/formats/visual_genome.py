@@ -3,9 +3,9 @@
 from collections import Counter
 from pathlib import Path
 
+from graphs.core.graph_set import GraphSet
+from graphs.core.records import Record, id_text
 from graphs.formats.reading import Reading, corners, other_keys, parsing, relation, stored_size, stream_list
-from graphs.graph_set import GraphSet
-from graphs.records import Record, id_text
 
 _OBJECT_KEYS = {"object_id", "name", "names", *"xywh"}
 _RELATION_KEYS = {"relationship_id", "subject_id", "object_id", "subject", "object", "predicate"}

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from graphs.core.graph_set import GraphSet
 from graphs.formats.reading import Names, Reading, load_json, parsing, relation, stream_mapping
-from graphs.graph_set import GraphSet
 
 
 def read(folder: Path, annotations: list[Path], class_file: Path, predicate_file: Path) -> GraphSet:

@@ -8,11 +8,11 @@ from typing import Any
 
 from PIL import Image, ImageDraw
 
-from graphs.datasets import GRAPH_FILE
+from graphs.datasets.loading import GRAPH_FILE
 from graphs.errors import InputError
-from graphs.files import atomic, write_text
 from graphs.rendered.scenes import HEIGHT, HELD_OUT, WIDTH, Scene, compose
 from graphs.rendered.sketch import shade
+from graphs.support.files import atomic, write_text
 
 SPLITS = ("train", "test", "val", "train", "train", "train", "train", "test", "train", "train")  # repeated in turn
 ZOOM = 2  # Pillow does not smooth edges, so scenes are painted larger and reduced

@@ -51,7 +51,7 @@ class Corruption:
 
     def __call__(self, image: Image.Image, image_id: str = "") -> Image.Image:
         """The corrupted image in RGB, upright and at its size. Each `image_id` gets its own random numbers."""
-        from graphs.images import to_rgb
+        from graphs.images.reading import to_rgb
 
         apply = getattr(import_module(f"{__package__}.{self.group}"), self.name)
         random = np.random.default_rng(int.from_bytes(hashlib.sha256(self.key(image_id).encode()).digest()))

@@ -7,13 +7,13 @@ from dataclasses import asdict, replace
 from itertools import count
 from pathlib import Path
 
-from graphs.console import progress
-from graphs.datasets import GRAPH_FILE, dataset_files, load_dataset
+from graphs.core.vocabulary import name_key
+from graphs.datasets.graph_file import write_graphs
+from graphs.datasets.loading import GRAPH_FILE, dataset_files, load_dataset
 from graphs.errors import InputError
-from graphs.files import atomic, atomic_folder, refuse_overwrite, require_empty_folder
-from graphs.graph_file import write_graphs
-from graphs.images import read_image, with_image_sizes
-from graphs.vocabulary import name_key
+from graphs.images.reading import read_image, with_image_sizes
+from graphs.support.console import progress
+from graphs.support.files import atomic, atomic_folder, refuse_overwrite, require_empty_folder
 from perturb.corruptions.corruption import Corruption
 
 _LOSSLESS = (".png", ".bmp", ".tif", ".tiff", ".webp")

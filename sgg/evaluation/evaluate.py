@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from graphs.console import progress
-from graphs.graph_set import GraphSet
+from graphs.core.graph_set import GraphSet
+from graphs.support.console import progress
 from perturb.corruptions import Corruption
-from sgg.beliefs import Beliefs
-from sgg.choices import Protocol, Task
 from sgg.evaluation.recall import Recall
-from sgg.prediction import DEFAULT_BATCH_SIZE, Predictor
+from sgg.networks.beliefs import Beliefs
+from sgg.prediction.predictor import DEFAULT_BATCH_SIZE, Predictor
+from sgg.settings.choices import Protocol, Task
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from graphs.boxes import MIN_IOU, iou
-from graphs.graph_set import GraphSet
-from graphs.segments import best_in_groups, join, order_in_groups, rank_in_group
-from graphs.triplets import triplet_scores
-from sgg.choices import Protocol
+from graphs.core.boxes import MIN_IOU, iou
+from graphs.core.graph_set import GraphSet
+from graphs.core.segments import best_in_groups, join, order_in_groups, rank_in_group
+from graphs.core.triplets import triplet_scores
+from sgg.settings.choices import Protocol
 
 KS = (20, 50, 100)
 MISSED = max(KS)

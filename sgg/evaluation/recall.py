@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import scatter
 
-from graphs.console import note, some
+from graphs.core.graph_set import GraphSet
+from graphs.core.segments import expand_ranges
+from graphs.core.triplets import SHOTS, TripletCounts, shot_masks
 from graphs.errors import InputError
-from graphs.graph_set import GraphSet
-from graphs.segments import expand_ranges
-from graphs.triplets import SHOTS, TripletCounts, shot_masks
-from sgg.choices import Protocol, require_choice
+from graphs.support.console import note, some
 from sgg.evaluation.matching import KS, MISSED, hit_ranks, overlapping, ranked, without_repeats
+from sgg.settings.choices import Protocol, require_choice
 
 Scores = dict[str, Any]
 _CHUNK = 1024  # images matched at once

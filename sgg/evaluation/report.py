@@ -1,7 +1,7 @@
 """Scores on the terminal."""
 
-from graphs.console import print_table
-from graphs.triplets import SHOTS
+from graphs.core.triplets import SHOTS
+from graphs.support.console import print_table
 from sgg.evaluation.matching import KS
 from sgg.evaluation.recall import Scores
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torchvision.transforms.functional import pil_to_tensor
 
 from graphs.errors import InputError
-from graphs.hub import loading
+from graphs.support.hub import loading
 from sgg.features.pretrained import Pretrained
 
 _COARSEST_STRIDE = 16

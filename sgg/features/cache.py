@@ -12,8 +12,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from graphs.console import note
 from graphs.errors import InputError
+from graphs.support.console import note
 
 DEFAULT_GIGABYTES = 20
 

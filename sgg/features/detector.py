@@ -9,9 +9,9 @@ from PIL import Image
 from torch import Tensor
 from torchvision.ops import nms
 
-from graphs.boxes import area
-from graphs.graph_set import GraphSet
-from graphs.vocabulary import positions
+from graphs.core.boxes import area
+from graphs.core.graph_set import GraphSet
+from graphs.core.vocabulary import positions
 from sgg.features.cache import MapCache
 from sgg.features.photos import Photo
 from sgg.features.pretrained import Pretrained

@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from graphs.console import progress
-from graphs.images import read_image
+from graphs.images.reading import read_image
+from graphs.support.console import progress
 from sgg.devices import loaded_ahead
 from sgg.features.backbone import Backbone
 from sgg.features.cache import MapCache

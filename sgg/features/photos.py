@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from PIL import Image
 
+from graphs.core.graph_set import GraphSet
 from graphs.errors import InputError
-from graphs.graph_set import GraphSet
-from graphs.images import read_image
+from graphs.images.reading import read_image
 from perturb.corruptions import Corruption
 
 

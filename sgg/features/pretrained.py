@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from graphs.errors import InputError
-from graphs.hub import loading
+from graphs.support.hub import loading
 
 _LOCAL_FILES = ("*.json", "*.safetensors")
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Batch
 
-from graphs.boxes import area, centres, sides
-from sgg.knowledge import Knowledge
+from graphs.core.boxes import area, centres, sides
+from sgg.data.knowledge import Knowledge
 from sgg.layers.labels import label_embedding
 from sgg.layers.naming import label_probabilities
 

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from graphs.boxes import overlap
-from graphs.graph_set import GraphSet
-from graphs.triplets import TripletCounts
-from sgg.inputs import all_pairs
+from graphs.core.boxes import overlap
+from graphs.core.graph_set import GraphSet
+from graphs.core.triplets import TripletCounts
+from sgg.data.inputs import all_pairs
 from sgg.layers.labels import FromTrainingData
 
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch
 
-from graphs.boxes import centres, iou, overlap, sides
-from graphs.padding import Padding
+from graphs.core.boxes import centres, iou, overlap, sides
+from graphs.core.padding import Padding
 
 BOX_GEOMETRY_WIDTH = 7
 PAIR_GEOMETRY_WIDTH = 23

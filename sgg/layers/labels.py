@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from sgg.knowledge import Knowledge
+from sgg.data.knowledge import Knowledge
 
 Layer = TypeVar("Layer", bound=nn.Module)
 

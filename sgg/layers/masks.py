@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from graphs.boxes import sides, union
+from graphs.core.boxes import sides, union
 
 
 class SpatialMasks(nn.Module):

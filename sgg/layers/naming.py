@@ -5,10 +5,10 @@ from torch import Tensor
 from torch_geometric.data import Batch
 from torchvision.ops import batched_nms
 
-from graphs.boxes import iou
-from graphs.padding import Padding
-from graphs.segments import order_in_groups, rank_in_group
-from graphs.vocabulary import UNLABELLED
+from graphs.core.boxes import iou
+from graphs.core.padding import Padding
+from graphs.core.segments import order_in_groups, rank_in_group
+from graphs.core.vocabulary import UNLABELLED
 
 LOWEST_SCORE = 0.01
 _SUPPRESSING_IOU, _RENAMING_IOU = 0.3, 0.5

@@ -3,12 +3,12 @@
 from torch import Tensor, nn
 from torch_geometric.data import Batch
 
-from sgg.knowledge import Knowledge
+from sgg.data.knowledge import Knowledge
 from sgg.layers.averages import Average
 from sgg.layers.frequency import FrequencyTable
 from sgg.layers.geometry import PAIR_GEOMETRY_WIDTH, pair_geometry, rivalry
 from sgg.layers.labels import by_name, label_embedding
-from sgg.settings import Settings
+from sgg.settings.settings import Settings
 
 
 class PairEncoder(nn.Module):

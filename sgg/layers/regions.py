@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Batch
 
-from graphs.boxes import union
+from graphs.core.boxes import union
 from sgg.features.pooling import roi_align
 from sgg.layers.geometry import BOX_GEOMETRY_WIDTH, box_geometry
 from sgg.layers.masks import SpatialMasks
-from sgg.settings import Settings
+from sgg.settings.settings import Settings
 
 
 def node_patches(maps: Tensor, graph: Batch, size: int) -> Tensor:

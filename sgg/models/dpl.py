@@ -7,13 +7,13 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 from torch_geometric.data import Batch
 
-from sgg.knowledge import Knowledge
+from sgg.data.knowledge import Knowledge
 from sgg.layers.frequency import FrequencyTable
 from sgg.layers.labels import by_name
 from sgg.layers.predicate_head import PairEncoder
-from sgg.models.base import pair_mean
 from sgg.models.motifs import Motifs
-from sgg.settings import Settings
+from sgg.networks.relation_model import pair_mean
+from sgg.settings.settings import Settings
 
 WIDTH, SAMPLES, RADIUS, MATCHING_WEIGHT, FIRST_SPREAD = 128, 20, 1, 10, 0.02
 

@@ -2,11 +2,11 @@
 
 from torch_geometric.data import Batch
 
-from sgg.knowledge import Knowledge
+from sgg.data.knowledge import Knowledge
 from sgg.layers.frequency import FrequencyTable
 from sgg.layers.naming import final_labels
-from sgg.models.base import Logits, RelationModel
-from sgg.settings import Settings
+from sgg.networks.relation_model import Logits, RelationModel
+from sgg.settings.settings import Settings
 
 
 class Freq(RelationModel):

@@ -5,12 +5,12 @@ from torch import Tensor, nn
 from torch_geometric.data import Batch
 from torch_geometric.nn import MessagePassing
 
-from sgg.knowledge import Knowledge
+from sgg.data.knowledge import Knowledge
 from sgg.layers.averages import Average
 from sgg.layers.naming import final_labels
 from sgg.layers.predicate_head import PredicateHead
-from sgg.models.base import Logits, RelationModel
-from sgg.settings import Settings
+from sgg.networks.relation_model import Logits, RelationModel
+from sgg.settings.settings import Settings
 from sgg.transforms import LEE
 
 ROUNDS = 3

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Batch
 
-from graphs.boxes import centres
-from graphs.padding import Padding
-from graphs.vocabulary import UNLABELLED
+from graphs.core.boxes import centres
+from graphs.core.padding import Padding
+from graphs.core.vocabulary import UNLABELLED
 from sgg.layers.naming import chosen_labels
 from sgg.models.context import ContextModel
 

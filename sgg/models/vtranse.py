@@ -5,16 +5,16 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch_geometric.data import Batch
 
-from graphs.boxes import intersection, union
-from sgg.knowledge import Knowledge
+from graphs.core.boxes import intersection, union
+from sgg.data.knowledge import Knowledge
 from sgg.layers.averages import Average
 from sgg.layers.description import POSITION_WIDTH, Description, box_numbers
 from sgg.layers.frequency import FrequencyTable
 from sgg.layers.labels import label_embedding
 from sgg.layers.naming import final_labels
 from sgg.layers.predicate_head import PairEncoder, predicate_classifier
-from sgg.models.base import Logits, RelationModel, pair_mean
-from sgg.settings import Settings
+from sgg.networks.relation_model import Logits, RelationModel, pair_mean
+from sgg.settings.settings import Settings
 from sgg.transforms import LEE
 
 _PAIR_NUMBERS = 32

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from graphs.graph_set import GraphSet
+from graphs.core.graph_set import GraphSet
 
 DRAWS = 2000
 

@@ -10,15 +10,15 @@ from torch import Tensor
 
 from generator.box_predictor import train_box_predictor
 from generator.fidelity import box_scores, manifold_scores
-from graphs.boxes import union
-from graphs.console import progress
+from graphs.core.boxes import union
+from graphs.core.graph_set import GraphSet
 from graphs.errors import InputError
-from graphs.graph_set import GraphSet
-from graphs.images import with_image_sizes
+from graphs.images.reading import with_image_sizes
+from graphs.support.console import progress
+from sgg.data.inputs import network_input
 from sgg.features.photos import photos_of
 from sgg.features.pooling import roi_align
-from sgg.inputs import network_input
-from sgg.runs import Run
+from sgg.runs.run import Run
 from sgg.training.gan import Gan
 
 KINDS = ("node", "edge", "global")

@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
 from generator.fidelity import BOX_SOURCES, MEASURES
-from graphs.files import atomic, write_text
-from graphs.images import read_image
-from graphs.plots import COLOURS, png_of, principal_colours
+from graphs.drawing.plots import COLOURS, png_of, principal_colours
+from graphs.images.reading import read_image
+from graphs.support.files import atomic, write_text
 from sgg.studies.fidelity import KINDS, Fidelity, mean_score
 from sgg.studies.page import Section, write_page
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from graphs.console import cell_text, print_json, print_table
-from graphs.files import write_text
-from graphs.pages import render_page
-from graphs.plots import data_address
+from graphs.drawing.pages import render_page
+from graphs.drawing.plots import data_address
+from graphs.support.console import cell_text, print_json, print_table
+from graphs.support.files import write_text
 
 
 @dataclass(frozen=True)

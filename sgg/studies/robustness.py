@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from graphs.console import note
+from graphs.support.console import note
 from perturb.corruptions import GROUPS, NAMES, SEVERITIES, Corruption
 from perturb.oracle import UPPER_BOUND
-from sgg.choices import Task
 from sgg.evaluation.recall import Scores
-from sgg.runs import Run
+from sgg.runs.run import Run
+from sgg.settings.choices import Task
 from sgg.studies.bootstrap import Bootstrap
 from sgg.studies.trials import Trial, Trials
 

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from matplotlib.figure import Figure
 
-from graphs.files import write_text
-from graphs.outputs import write_csv
-from graphs.plots import COLOURS, png_of, principal_colours
+from graphs.drawing.plots import COLOURS, png_of, principal_colours
+from graphs.support.files import write_text
+from graphs.support.outputs import write_csv
 from perturb.corruptions import GROUPS
-from sgg.choices import TASK_TITLES
+from sgg.data.inputs import network_input
 from sgg.features.photos import photos_of
-from sgg.inputs import network_input
+from sgg.settings.choices import TASK_TITLES
 from sgg.studies.bootstrap import Difference
 from sgg.studies.page import Section, write_page
 from sgg.studies.robustness import COMPARED, Robustness

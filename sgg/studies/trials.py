@@ -10,19 +10,19 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from graphs.console import note, progress
+from graphs.core.graph_set import GraphSet
 from graphs.errors import InputError
-from graphs.graph_set import GraphSet
-from graphs.images import with_image_sizes
+from graphs.images.reading import with_image_sizes
+from graphs.support.console import note, progress
 from perturb.corruptions import Corruption
-from sgg.choices import Task
+from sgg.data.inputs import refuse_crowded
 from sgg.evaluation.evaluate import match
 from sgg.evaluation.recall import Recall
 from sgg.features.photos import photos_of
-from sgg.inputs import refuse_crowded
-from sgg.prediction import batches_with_maps
-from sgg.run_folder import read_tensors, write_tensors
-from sgg.runs import Run
+from sgg.prediction.predictor import batches_with_maps
+from sgg.runs.folder import read_tensors, write_tensors
+from sgg.runs.run import Run
+from sgg.settings.choices import Task
 
 BATCH_SIZE = 16
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from graphs.console import progress
-from graphs.graph_set import GraphSet
+from graphs.core.graph_set import GraphSet
+from graphs.support.console import progress
 from perturb.factory import make_perturbation
 from perturb.graphn import GraphN
 from perturb.hit_rate import SUBSETS, hit_rates

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from graphs.files import atomic
-from graphs.plots import COLOURS, png_of
+from graphs.drawing.plots import COLOURS, png_of
+from graphs.support.files import atomic
 from perturb.hit_rate import SUBSETS
 from perturb.methods import TITLES
 from plausibility.scores import Scores

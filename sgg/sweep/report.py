@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from graphs.console import print_table, results
-from graphs.outputs import write_csv
+from graphs.support.console import print_table, results
+from graphs.support.outputs import write_csv
 from perturb.hit_rate import SUBSETS
 from plausibility.report import print_scores
 from plausibility.scores import Scores

@@ -3,17 +3,17 @@
 import torch
 from lightning_fabric import Fabric
 
-from graphs.console import progress
-from graphs.graph_set import GraphSet
+from graphs.core.graph_set import GraphSet
+from graphs.support.console import progress
+from sgg.data.inputs import network_input
+from sgg.data.pairs import sample_pairs
 from sgg.devices import summed
 from sgg.evaluation.evaluate import share_of
 from sgg.features.maps import MapSource
-from sgg.inputs import network_input
 from sgg.layers.averages import averages_of, averaging
-from sgg.network import Network
-from sgg.prediction import DEFAULT_BATCH_SIZE, batches_with_maps
-from sgg.settings import Settings
-from sgg.training.pairs import sample_pairs
+from sgg.networks.two_stage import Network
+from sgg.prediction.predictor import DEFAULT_BATCH_SIZE, batches_with_maps
+from sgg.settings.settings import Settings
 
 
 @torch.no_grad()

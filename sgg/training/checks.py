@@ -1,14 +1,14 @@
 """What `train` checks before it starts."""
 
+from graphs.core.graph_set import GraphSet
 from graphs.errors import InputError
-from graphs.graph_set import GraphSet
-from graphs.images import with_image_sizes
+from graphs.images.reading import with_image_sizes
+from sgg.data.inputs import refuse_crowded
 from sgg.features.backbone import Backbone
-from sgg.inputs import refuse_crowded
-from sgg.models.egtr import Egtr
-from sgg.network import model_class
-from sgg.run_folder import Description, RunFolder
-from sgg.settings import Settings
+from sgg.models.egtr.model import Egtr
+from sgg.networks.two_stage import model_class
+from sgg.runs.folder import Description, RunFolder
+from sgg.settings.settings import Settings
 
 
 def seen_graphs(dataset: GraphSet) -> GraphSet:

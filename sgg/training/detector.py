@@ -11,20 +11,20 @@ from PIL import ImageOps
 from torch import nn
 from torchvision.ops import box_convert
 
-from graphs.boxes import area, to_unit
-from graphs.console import note, progress
+from graphs.core.boxes import area, to_unit
+from graphs.core.graph_set import GraphSet
+from graphs.datasets.splits import with_splits, with_validation
 from graphs.errors import InputError
-from graphs.files import PARTIAL, require_empty_folder, write_text
-from graphs.graph_set import GraphSet
-from graphs.hub import loading
-from graphs.images import read_image, with_image_sizes
-from graphs.splits import with_splits, with_validation
-from sgg.choices import DEFAULT_DETECTOR, Device
+from graphs.images.reading import read_image, with_image_sizes
+from graphs.support.console import note, progress
+from graphs.support.files import PARTIAL, require_empty_folder, write_text
+from graphs.support.hub import loading
+from sgg.data.flips import Mirror
 from sgg.devices import pick_device
 from sgg.evaluation.matching import overlapping
 from sgg.features.detector import best_boxes, detector_input, renamed_head, with_detections
 from sgg.features.pretrained import Pretrained
-from sgg.training.flips import Mirror
+from sgg.settings.choices import DEFAULT_DETECTOR, Device
 from sgg.training.step import warm_cosine
 
 BATCH_SIZE = 4

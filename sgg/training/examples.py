@@ -11,20 +11,20 @@ from torch import Tensor
 from torch_geometric.data import Batch
 from torch_geometric.utils import segment
 
-from graphs.graph_set import GraphSet
-from graphs.triplets import triplet_keys
-from graphs.vocabulary import UNLABELLED
+from graphs.core.graph_set import GraphSet
+from graphs.core.triplets import triplet_keys
+from graphs.core.vocabulary import UNLABELLED
 from perturb import GraphN, Perturbation
-from sgg.choices import Resample
+from sgg.data.flips import Mirror
+from sgg.data.inputs import network_input
+from sgg.data.pairs import sample_pairs
+from sgg.data.proposals import match_proposals
 from sgg.features.maps import Fetched, MapSource
 from sgg.features.photos import photos_of
-from sgg.inputs import network_input
-from sgg.models.egtr import Egtr
-from sgg.network import model_class
-from sgg.settings import Settings
-from sgg.training.flips import Mirror
-from sgg.training.pairs import sample_pairs
-from sgg.training.proposals import match_proposals
+from sgg.models.egtr.model import Egtr
+from sgg.networks.two_stage import model_class
+from sgg.settings.choices import Resample
+from sgg.settings.settings import Settings
 
 
 def derived_seed(seed: int, purpose: str, *counters: int) -> int:

@@ -11,16 +11,16 @@ from generator.discriminators import Discriminators, Samples
 from generator.generator import Generator
 from generator.layout import paste
 from generator.settings import GanSettings
-from graphs.console import progress
-from graphs.graph_set import GraphSet
-from graphs.padding import Padding
-from graphs.segments import expand_ranges
+from graphs.core.graph_set import GraphSet
+from graphs.core.padding import Padding
+from graphs.core.segments import expand_ranges
+from graphs.support.console import progress
+from sgg.data.inputs import network_input
+from sgg.data.knowledge import Knowledge
 from sgg.features.maps import MapSource
 from sgg.features.photos import photos_of
-from sgg.inputs import network_input
-from sgg.knowledge import Knowledge
 from sgg.layers.regions import node_patches, union_patches
-from sgg.run_folder import load_weights, read_tensors
+from sgg.runs.folder import load_weights, read_tensors
 from sgg.training.unblending import unblended
 
 

@@ -5,15 +5,15 @@ from typing import Any
 
 import torch
 
-from graphs.console import note, progress
+from graphs.core.graph_set import GraphSet
 from graphs.errors import DivergedError
-from graphs.graph_set import GraphSet
-from sgg.choices import Task
+from graphs.support.console import note, progress
 from sgg.devices import loaded_ahead
 from sgg.evaluation.evaluate import evaluate
-from sgg.network import Network
-from sgg.prediction import Predictor
-from sgg.run_folder import RunFolder, load_weights, read_tensors, write_tensors
+from sgg.networks.two_stage import Network
+from sgg.prediction.predictor import Predictor
+from sgg.runs.folder import RunFolder, load_weights, read_tensors, write_tensors
+from sgg.settings.choices import Task
 from sgg.training.averages import record_averages
 from sgg.training.checkpoint import Position, save_checkpoint
 from sgg.training.examples import Examples, derived_seed

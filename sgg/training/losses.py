@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from graphs.vocabulary import UNLABELLED
-from sgg.choices import Loss
-from sgg.network import Output
-from sgg.training.pairs import BACKGROUND
+from graphs.core.vocabulary import UNLABELLED
+from sgg.data.pairs import BACKGROUND
+from sgg.networks.two_stage import Output
+from sgg.settings.choices import Loss
 
 
 def classification_losses(

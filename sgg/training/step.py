@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from generator.losses import discriminator_losses, generator_losses
-from graphs.vocabulary import UNLABELLED
+from graphs.core.vocabulary import UNLABELLED
 from sgg.devices import summed
-from sgg.layers.set_losses import set_losses
-from sgg.models.egtr import Egtr
-from sgg.network import Network, Output
-from sgg.settings import Settings
+from sgg.models.egtr.model import Egtr
+from sgg.models.egtr.set_losses import set_losses
+from sgg.networks.two_stage import Network, Output
+from sgg.settings.settings import Settings
 from sgg.training.examples import Example, GanInput
 from sgg.training.gan import Gan
 from sgg.training.losses import classification_losses, objectness_loss

@@ -8,15 +8,15 @@ import torch
 from lightning_fabric import Fabric
 
 from generator.box_predictor import train_box_predictor
-from graphs.console import note, progress
+from graphs.core.graph_set import GraphSet
+from graphs.datasets.splits import with_splits, with_validation
 from graphs.errors import InputError
-from graphs.graph_set import GraphSet
-from graphs.images import with_image_sizes
-from graphs.splits import with_splits, with_validation
-from graphs.word_vectors import embed_names
+from graphs.images.reading import with_image_sizes
+from graphs.support.console import note, progress
+from graphs.text.word_vectors import embed_names
 from perturb import Perturbation, make_perturbation
 from perturb.oracle_boxes import OracleBoxes
-from sgg.choices import Device
+from sgg.data.knowledge import Knowledge
 from sgg.devices import failing_together, launch
 from sgg.evaluation.evaluate import share_of
 from sgg.features.backbone import Backbone, Framing
@@ -24,11 +24,11 @@ from sgg.features.cache import MapCache
 from sgg.features.detector import Detector, with_detections
 from sgg.features.maps import MapSource
 from sgg.features.photos import photos_of
-from sgg.knowledge import Knowledge
-from sgg.network import build_network
-from sgg.prediction import Predictor
-from sgg.run_folder import Description, RunFolder, load_weights, read_tensors
-from sgg.settings import Settings
+from sgg.networks.two_stage import build_network
+from sgg.prediction.predictor import Predictor
+from sgg.runs.folder import Description, RunFolder, load_weights, read_tensors
+from sgg.settings.choices import Device
+from sgg.settings.settings import Settings
 from sgg.training.checkpoint import load_checkpoint
 from sgg.training.checks import require_same, require_trainable, seen_graphs
 from sgg.training.examples import Examples, derived_seed

@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
+from graphs.core.graph_set import GraphSet
+from graphs.core.vocabulary import UNLABELLED, positions
 from graphs.errors import InputError
-from graphs.graph_set import GraphSet
-from graphs.vocabulary import UNLABELLED, positions
-from graphs.word_vectors import embed_names
+from graphs.text.word_vectors import embed_names
+from sgg.data.knowledge import Knowledge
 from sgg.features.pretrained import Pretrained
-from sgg.knowledge import Knowledge
 from sgg.layers.averages import Average
 from sgg.layers.labels import FromTrainingData
-from sgg.run_folder import Description, RunFolder, read_tensors
-from sgg.settings import LOCAL, Settings
+from sgg.runs.folder import Description, RunFolder, read_tensors
+from sgg.settings.settings import LOCAL, Settings
 
 # Any other value would leave trained layers without a place.
 _FIXED = (

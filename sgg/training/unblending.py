@@ -5,7 +5,7 @@ from torch import Tensor
 from torch_geometric.data import Batch
 
 from generator.layout import paste
-from graphs.padding import Padding
+from graphs.core.padding import Padding
 from sgg.layers.regions import node_patches
 
 # Less brings the patches closer still, but gives the map's cells far more variance than real ones have.

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from graphs.boxes import centres
-from sgg.inputs import unit_boxes
+from graphs.core.boxes import centres
+from sgg.data.inputs import unit_boxes
 
 
 class LayoutGate(nn.Module):

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from torch.nn.functional import group_norm
 from torch_geometric.utils import segment
 
-from graphs.boxes import centres
-from sgg.choices import Norm
+from graphs.core.boxes import centres
+from sgg.settings.choices import Norm
 
 _EPSILON = 1e-5
 

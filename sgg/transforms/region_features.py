@@ -6,10 +6,10 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
-from graphs.boxes import union
-from sgg.choices import Norm
+from graphs.core.boxes import union
+from sgg.data.inputs import unit_boxes
 from sgg.features.pooling import roi_align
-from sgg.inputs import unit_boxes
+from sgg.settings.choices import Norm
 from sgg.transforms.norms import normalise
 
 

@@ -11,8 +11,8 @@ from generator.losses import discriminator_losses, generator_losses
 from generator.settings import PAPER_GAN, GanSettings
 from generator.triple_conv import GraphTripleConv
 from graphs import Vocabulary
-from graphs.padding import Padding
-from graphs.segments import pointers
+from graphs.core.padding import Padding
+from graphs.core.segments import pointers
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torchvision.ops import box_iou
 
-from graphs import boxes
+from graphs.core import boxes
 
 FIRST, SECOND = torch.tensor([[0.0, 0, 4, 2]]), torch.tensor([[2.0, 1, 6, 5]])
 

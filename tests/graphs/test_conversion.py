@@ -5,8 +5,8 @@ from unittest.mock import patch
 import pytest
 from PIL import Image
 
-from graphs.datasets import read_dataset
-from graphs.records import to_records
+from graphs.core.records import to_records
+from graphs.datasets.loading import read_dataset
 
 
 def line(image_id, split, labels, rows):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from graphs.datasets import dataset_files, is_dataset, load_dataset, read_dataset
+from graphs.datasets.loading import dataset_files, is_dataset, load_dataset, read_dataset
 from graphs.errors import InputError
 
 

@@ -11,14 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from graphs import InputError, TripletCounts, fonts, from_records, read_graphs
-from graphs.drawing import draw_graph
+from graphs import InputError, TripletCounts, from_records, read_graphs
+from graphs.drawing import draw_graph, fonts
 from graphs.drawing.figures import MAX_OBJECTS, MAX_RELATIONS, Drawing
 from graphs.drawing.layout import Rect, lay_out
 from graphs.drawing.looks import object_names
 from graphs.drawing.marks import edges_in_order, marked_network
 from graphs.drawing.photo import place_tags
-from graphs.file_names import safe_stems
+from graphs.support.file_names import safe_stems
 from sgg.evaluation.matching import hit_ranks, ranked
 
 LEFT, RIGHT, FAR = [0, 0, 10, 10], [20, 0, 30, 10], [50, 50, 60, 60]

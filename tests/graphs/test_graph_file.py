@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graphs import graph_file
+from graphs.core.records import from_records, to_records
+from graphs.datasets import graph_file
+from graphs.datasets.graph_file import read_graphs, write_graphs
 from graphs.errors import InputError
-from graphs.graph_file import read_graphs, write_graphs
-from graphs.records import from_records, to_records
 
 CUP, TABLE = {"label": "café cup", "box": [40, 30, 90.5, 95]}, {"label": "机", "box": [0, 80, 500, 375]}
 ON = {"subject": 0, "predicate": "on", "object": 1}

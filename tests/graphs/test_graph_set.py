@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 from torch_geometric.data import Batch
 from torch_geometric.loader import DataLoader
 
+from graphs.core.graph_set import GraphSet
+from graphs.core.records import from_records, to_records
+from graphs.core.scene_graph import SceneGraph
+from graphs.core.vocabulary import Vocabulary
 from graphs.errors import InputError
-from graphs.graph_set import GraphSet
-from graphs.records import from_records, to_records
-from graphs.scene_graph import SceneGraph
-from graphs.vocabulary import Vocabulary
 
 
 def line(image_id, split, labels, rows, **more):

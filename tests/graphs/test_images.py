@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from graphs import images
+from graphs.core.records import from_records
 from graphs.errors import InputError
-from graphs.images import read_image, upright_size, with_image_sizes
-from graphs.records import from_records
+from graphs.images import reading as images
+from graphs.images.reading import read_image, upright_size, with_image_sizes
 
 GREY = Image.new("RGB", (6, 4), (102, 102, 102))
 

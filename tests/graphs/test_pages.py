@@ -1,7 +1,7 @@
 import pytest
 from jinja2 import UndefinedError
 
-from graphs.pages import render_page
+from graphs.drawing.pages import render_page
 
 
 @pytest.fixture

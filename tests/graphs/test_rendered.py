@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from graphs import InputError, load_dataset
-from graphs.images import with_image_sizes
+from graphs.images.reading import with_image_sizes
 from graphs.rendered import HELD_OUT, render_dataset
 from graphs.rendered.sketch import Thing
 from graphs.rendered.things import PAINTERS, sketch_of

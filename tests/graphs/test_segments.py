@@ -2,7 +2,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphs.segments import expand_ranges, join, order_in_groups, pointers, rank_in_group
+from graphs.core.segments import expand_ranges, join, order_in_groups, pointers, rank_in_group
 
 NUMBERS = st.lists(st.integers(0, 4), max_size=10)
 PAIRS = st.lists(st.tuples(st.integers(0, 4), st.integers(0, 3)), max_size=10)

@@ -1,8 +1,8 @@
 import pytest
 
+from graphs.core.records import from_records
+from graphs.datasets.splits import id_fraction, with_splits, with_validation
 from graphs.errors import InputError
-from graphs.records import from_records
-from graphs.splits import id_fraction, with_splits, with_validation
 
 
 def graphs_of(splits):

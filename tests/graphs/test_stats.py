@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from graphs.records import from_records
-from graphs.stats import dataset_statistics
+from graphs.core.records import from_records
+from graphs.datasets.stats import dataset_statistics
 
 
 def line(image_id, split, rows):

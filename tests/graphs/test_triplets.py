@@ -4,8 +4,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphs.records import from_records
-from graphs.triplets import TripletCounts, seen_counts, shot_masks
+from graphs.core.records import from_records
+from graphs.core.triplets import TripletCounts, shot_masks
+from graphs.datasets.counts import seen_counts
 
 CLASSES = st.sampled_from("abcd")
 TRIPLETS = st.lists(st.tuples(CLASSES, st.sampled_from(["on", "by"]), CLASSES), max_size=12)

@@ -1,7 +1,7 @@
 import torch
 
-from graphs.records import from_records
-from graphs.vocabulary import UNLABELLED, Vocabulary, positions, renumber
+from graphs.core.records import from_records
+from graphs.core.vocabulary import UNLABELLED, Vocabulary, positions, renumber
 
 
 def test_case_outer_spaces_and_accent_encoding_do_not_count():

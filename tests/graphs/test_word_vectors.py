@@ -12,7 +12,7 @@ import torch
 from torch.nn.functional import normalize
 
 from graphs.errors import InputError
-from graphs.word_vectors import embed_names, nearest_classes
+from graphs.text.word_vectors import embed_names, nearest_classes
 
 TABLE = {"traffic": (2.0, 0.0), "light": (0.0, 2.0), "café": (-3.0, 4.0)}
 GLOVE = "".join(f"{word} {x} {y}\n" for word, (x, y) in TABLE.items()).encode()

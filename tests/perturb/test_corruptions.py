@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from graphs import InputError, load_dataset
-from graphs.images import read_image
+from graphs.images.reading import read_image
 from graphs.rendered import render_dataset
 from perturb.corruptions import GROUPS, NAMES, SEVERITIES, Corruption, blur, weather1, weather2
 from perturb.corruptions.filters import streaked

@@ -9,7 +9,7 @@ from torch_geometric.data import Batch, Data
 
 import perturb.fillers
 from graphs import GraphSet, InputError, Vocabulary, from_records
-from graphs.word_vectors import nearest_classes
+from graphs.text.word_vectors import nearest_classes
 from perturb import hit_rates, make_perturbation
 from perturb.base import Queue, Scenes
 

@@ -7,9 +7,9 @@ import torch
 
 import sgg
 from graphs import load_dataset
+from sgg.data.inputs import all_pairs
 from sgg.devices import launch
-from sgg.inputs import all_pairs
-from sgg.prediction import Predictor
+from sgg.prediction.predictor import Predictor
 from sgg.training import examples
 from sgg.training.step import JointStep
 

@@ -11,12 +11,12 @@ from transformers import AutoModelForObjectDetection, YolosConfig, YolosForObjec
 import sgg
 from graphs import InputError, from_records
 from perturb import Corruption
+from sgg.data.pairs import sample_pairs
+from sgg.data.proposals import match_proposals
 from sgg.evaluation.recall import Recall
 from sgg.features.detector import Detector
 from sgg.layers.naming import distinct_labels, surviving_boxes
-from sgg.run_folder import RunFolder
-from sgg.training.pairs import sample_pairs
-from sgg.training.proposals import match_proposals
+from sgg.runs.folder import RunFolder
 
 CPU = torch.device("cpu")
 CUP, TABLE, DOG = [0, 0, 10, 10], [0, 10, 40, 30], [50, 50, 60, 60]

@@ -7,7 +7,7 @@ import sgg
 from graphs import InputError
 from sgg import devices
 from sgg.models import MODELS
-from sgg.run_folder import RunFolder
+from sgg.runs.folder import RunFolder
 from sgg.training.step import JointStep
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
@@ -34,7 +34,7 @@ def test_mixed_precision_has_the_loss_of_full_precision(model, device, toy, for_
 
 @pytest.mark.filterwarnings("ignore:.*pin_memory")
 def test_loader_workers_build_the_examples_that_the_main_process_does(full_run, toy, tiny, tmp_path, monkeypatch):
-    for module in ("sgg.training.loop", "sgg.prediction"):
+    for module in ("sgg.training.loop", "sgg.prediction.predictor"):
         monkeypatch.setattr(f"{module}.loaded_ahead", in_workers)
 
     sgg.train(toy, tmp_path / "run", tiny.updated({"augment": "graphn", "norm": "nrm", "lee": True}))

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import sgg
 from graphs import write_graphs
-from sgg.run_folder import RunFolder
+from sgg.runs.folder import RunFolder
 
 WORKER = Path(__file__).with_name("distributed_worker.py")
 ROOT = Path(sgg.__file__).parents[1]

@@ -12,8 +12,8 @@ from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
 
 import sgg
 from graphs import write_graphs
-from graphs.images import read_image
-from graphs.options import DEFAULT_VECTORS
+from graphs.images.reading import read_image
+from graphs.support.options import DEFAULT_VECTORS
 from sgg.models import MODELS
 
 ROOT = Path(sgg.__file__).parents[1]

@@ -9,23 +9,23 @@ from torch_geometric.data import Batch
 
 import sgg
 from graphs import TripletCounts, from_records
-from graphs.padding import Padding
+from graphs.core.padding import Padding
+from sgg.data.inputs import all_pairs, network_input
+from sgg.data.knowledge import Knowledge
 from sgg.features.backbone import Framing
-from sgg.inputs import all_pairs, network_input
-from sgg.knowledge import Knowledge
 from sgg.layers.frequency import FrequencyTable
 from sgg.layers.geometry import rivalry
-from sgg.layers.hierarchy import Hierarchy, hierarchies
 from sgg.layers.masks import draw_masks
 from sgg.layers.regions import RegionEncoder
-from sgg.layers.set_losses import Scene, match_queries, set_losses
-from sgg.layers.trees import TreeContext, Trees
-from sgg.models.base import pair_mean
 from sgg.models.dpl import PrototypeHead
-from sgg.models.egtr import GatedPairs
-from sgg.models.hiker import Refinement
+from sgg.models.egtr.model import GatedPairs
+from sgg.models.egtr.set_losses import Scene, match_queries, set_losses
+from sgg.models.hiker.hierarchy import Hierarchy, hierarchies
+from sgg.models.hiker.model import Refinement
 from sgg.models.imp import GatedMessages
 from sgg.models.motifs import Context
+from sgg.models.vctree.trees import TreeContext, Trees
+from sgg.networks.relation_model import pair_mean
 
 
 @pytest.fixture(scope="module")

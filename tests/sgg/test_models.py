@@ -7,7 +7,7 @@ import torch
 
 import sgg
 from graphs import InputError, from_records
-from graphs.records import to_records
+from graphs.core.records import to_records
 from sgg.models import MODELS
 from sgg.training.loop import Loop
 

@@ -12,8 +12,8 @@ from PIL import Image
 
 import sgg
 from graphs import InputError, Vocabulary, from_records, read_graphs, write_graphs
-from graphs.records import to_records
-from sgg.highlights import highlights, print_highlights
+from graphs.core.records import to_records
+from sgg.prediction.highlights import highlights, print_highlights
 from sgg.training.loop import Loop
 
 

@@ -11,9 +11,9 @@ from safetensors.torch import load_file, save_file
 
 import sgg
 from graphs import InputError, Vocabulary, from_records, read_graphs, write_graphs
-from graphs.records import to_records
-from graphs.triplets import triplet_scores
-from sgg.inputs import MAX_OBJECTS
+from graphs.core.records import to_records
+from graphs.core.triplets import triplet_scores
+from sgg.data.inputs import MAX_OBJECTS
 
 
 @pytest.fixture(scope="module")

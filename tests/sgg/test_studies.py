@@ -14,7 +14,7 @@ from perturb import Corruption
 from sgg.evaluation.recall import Recall
 from sgg.features.backbone import Backbone
 from sgg.studies.bootstrap import Bootstrap
-from sgg.studies.experiment_file import Experiment
+from sgg.studies.experiments.file import Experiment
 from sgg.studies.fidelity import mean_score
 from sgg.studies.trials import Trials
 from sgg.training.examples import rarity

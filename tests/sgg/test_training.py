@@ -9,13 +9,13 @@ from safetensors.torch import load_file
 
 import sgg
 from graphs import InputError, from_records, write_graphs
-from graphs.records import to_records
-from sgg.network import Output
-from sgg.run_folder import RunFolder
+from graphs.core.records import to_records
+from sgg.data.flips import Mirror
+from sgg.data.pairs import sample_pairs
+from sgg.networks.two_stage import Output
+from sgg.runs.folder import RunFolder
 from sgg.training import loop
-from sgg.training.flips import Mirror
 from sgg.training.losses import classification_losses
-from sgg.training.pairs import sample_pairs
 from sgg.training.step import JointStep
 
 FULL = {"augment": "graphn", "norm": "nrm", "lee": True}

@@ -4,9 +4,9 @@ import torch
 import sgg
 from generator.layout import paste
 from graphs import InputError
-from graphs.padding import Padding
+from graphs.core.padding import Padding
+from sgg.data.inputs import network_input
 from sgg.features.backbone import Framing
-from sgg.inputs import network_input
 from sgg.layers.regions import node_patches
 from sgg.studies.fidelity import Fidelity
 from sgg.training.unblending import RIDGE, unblended

@@ -8,7 +8,7 @@ import torch
 
 import sgg
 from graphs import read_graphs, write_graphs
-from sgg.run_folder import FORMAT_VERSION
+from sgg.runs.folder import FORMAT_VERSION
 
 VERSIONS = [Path(__file__).parent / f"version-{number}" for number in range(1, FORMAT_VERSION + 1)]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from graphs.datasets import read_dataset
+from graphs.datasets.loading import read_dataset
 from graphs.errors import InputError
 
 FILE = "_annotations.coco.json"

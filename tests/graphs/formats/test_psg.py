@@ -3,7 +3,7 @@ import json
 import pytest
 from PIL import Image
 
-from graphs.datasets import read_dataset
+from graphs.datasets.loading import read_dataset
 from graphs.errors import InputError
 
 IMAGE = {

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from graphs.datasets import read_dataset
+from graphs.core.records import to_records
+from graphs.datasets.loading import read_dataset
 from graphs.errors import InputError
-from graphs.records import to_records
 
 NAMES = {"idx_to_label": {"2": "mat", "1": "cat"}, "idx_to_predicate": {"31": "on"}}
 

@@ -2,9 +2,9 @@ import tracemalloc
 
 import pytest
 
-from graphs.datasets import read_dataset
+from graphs.core.records import to_records
+from graphs.datasets.loading import read_dataset
 from graphs.errors import InputError
-from graphs.records import to_records
 
 CAT = {"object_id": 51, "x": 5, "y": 8, "w": 40, "h": 30, "names": ["cat", "kitten"], "attributes": ["grey"]}
 MAT = {"object_id": 52, "x": 0, "y": 30, "w": 90, "h": 40, "name": "mat ", "synsets": []}

@@ -1,0 +1,1 @@
+"""Scene graphs as tensors, and the arithmetic on them."""

@@ -1,0 +1,1 @@
+"""Whole datasets: opening, splitting, counting and converting them."""

@@ -1,0 +1,78 @@
+"""Opening what a command calls DATA."""
+
+from pathlib import Path
+
+from graphs.core.graph_set import GraphSet
+from graphs.datasets.graph_file import read_graphs
+from graphs.datasets.splits import with_splits, with_validation
+from graphs.errors import InputError
+from graphs.formats.table import FORMATS, Published, recognise
+from graphs.images.finding import with_images_from, with_images_nearby
+from graphs.images.reading import with_true_sizes
+
+GRAPH_FILE = "graphs.jsonl"
+
+
+def is_dataset(path: Path) -> bool:
+    """Whether `path` is a graph file, or a folder with a dataset's files."""
+    if recognise(path):
+        return True
+    return (path / GRAPH_FILE).is_file() if path.is_dir() else path.suffix.lower() in (".jsonl", ".json", ".ndjson")
+
+
+def dataset_files(path: Path) -> list[Path]:
+    """The files that `read_dataset` reads, which no command may overwrite."""
+    if published := _published(path):
+        return published.annotations + published.companions
+    return [path / GRAPH_FILE if path.is_dir() else path]
+
+
+def read_dataset(path: Path | str, *, images: Path | str | None = None) -> GraphSet:
+    """Read a graph file or a dataset's folder, with the splits that it has.
+
+    Args:
+        images: A folder in which to find the images, at any depth, by their file names.
+    """
+    path = Path(path)
+    if images is not None and not Path(images).is_dir():
+        raise InputError(f"--images {images}: no such folder")
+    published = _published(path)
+    graphs = _read_published(published) if published else _read_graph_file(path)
+    if not len(graphs):
+        raise InputError(f"{graphs.source} holds no graph")
+    if images is not None:
+        graphs = with_images_from(graphs, Path(images))
+    elif published:
+        graphs = with_images_nearby(graphs, published.folder)
+    return published.format.to_pixels(with_true_sizes(graphs)) if published else graphs
+
+
+def load_dataset(path: Path | str, *, images: Path | str | None = None) -> GraphSet:
+    """`read_dataset`, with a split for every graph."""
+    return with_splits(read_dataset(path, images=images))
+
+
+def load_for_scoring(path: Path, split: str, *, images: Path | None = None) -> GraphSet:
+    """`load_dataset`. To score `val` where there is none, it is taken from train as training takes it."""
+    dataset = load_dataset(path, images=images)
+    return with_validation(dataset) if split == "val" else dataset
+
+
+def _published(path: Path) -> Published | None:
+    return None if (path / GRAPH_FILE).is_file() or not path.exists() else recognise(path)
+
+
+def _read_published(published: Published) -> GraphSet:
+    if published.missing:
+        raise InputError(
+            f"{published.folder} holds {published.format.name}'s {published.annotations[0].name}, "
+            f"but not its {' or '.join(published.missing)}"
+        )
+    return published.read()
+
+
+def _read_graph_file(path: Path) -> GraphSet:
+    if path.is_dir() and not (path / GRAPH_FILE).is_file():
+        looked_for = "".join(f"\n  {kind}" for kind in (f"a graph file: {GRAPH_FILE}", *FORMATS))
+        raise InputError(f"{path} holds no dataset of a known format. These files were looked for:{looked_for}")
+    return read_graphs(path / GRAPH_FILE if path.is_dir() else path)

@@ -1,0 +1,1 @@
+"""Plumbing that every command shares: the terminal, options, safe writing and the Hub."""

@@ -1,0 +1,9 @@
+"""The commands that train, predict and measure. Each imports what it needs when it runs."""
+
+import typer
+
+from sgg.commands import evaluation, prediction, studies, sweep, training
+
+app = typer.Typer()
+for group in (training, prediction, evaluation, studies, sweep):
+    app.add_typer(group.app)

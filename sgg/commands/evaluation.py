@@ -1,0 +1,91 @@
+"""Commands that measure recall."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from graphs.support import options
+from graphs.support.console import note, print_json
+from sgg.commands.options import (
+    BatchSize,
+    DebiasOption,
+    DetectorOption,
+    DeviceOption,
+    Devices,
+    ProtocolOption,
+    Reweight,
+    RunPath,
+    ScoredSplit,
+)
+from sgg.settings.choices import (
+    Task,
+)
+
+app = typer.Typer()
+
+
+@app.command()
+def evaluate(
+    run: RunPath,
+    data: options.Data,
+    task: Annotated[
+        Task | None,
+        typer.Option(help="SGCls, the default, is given the boxes; PredCls also the labels; SGDet neither."),
+    ] = None,
+    split: ScoredSplit = "test",
+    corruption: Annotated[str | None, typer.Option(metavar="NAME", help=options.CORRUPTION_HELP)] = None,
+    severity: Annotated[int | None, typer.Option(min=1, max=5, help="Of the corruption; 5 if not given.")] = None,
+    reweight: Reweight = 0,
+    debias: DebiasOption = "none",
+    detector: DetectorOption = None,
+    protocol: ProtocolOption = "standard",
+    batch_size: BatchSize = 8,
+    seed: options.Seed = 0,
+    images: options.Images = None,
+    device: DeviceOption = "auto",
+    devices: Devices = 1,
+    as_json: options.Json = False,
+) -> None:
+    """Measure a run's recall on one split of a dataset."""
+    from graphs import InputError
+    from graphs.datasets.loading import load_for_scoring
+    from perturb.corruptions import Corruption
+    from sgg import load
+    from sgg.devices import launch
+    from sgg.evaluation.report import print_scores
+
+    if severity and corruption is None:
+        raise InputError("--severity needs --corruption")
+    damage = None if corruption is None else Corruption(corruption, severity or 5, seed)
+    dataset = load_for_scoring(data, split, images=images)
+    fabric = launch(device=device, devices=devices)
+    scores = load(run, device=fabric.device, detector=detector, reweight=reweight, debias=debias).evaluate(
+        dataset, task=task, split=split, protocol=protocol, corruption=damage, batch_size=batch_size, fabric=fabric
+    )
+    if fabric.is_global_zero:
+        (print_json if as_json else print_scores)(scores)
+
+
+@app.command()
+def score(
+    data: options.Data,
+    predictions: Annotated[Path, typer.Argument(metavar="PREDICTIONS", help="A graph file of predictions.")],
+    split: ScoredSplit = "test",
+    protocol: ProtocolOption = "standard",
+    counts: options.Counts = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure the recall of predictions from any tool. It needs no images."""
+    from graphs import read_graphs
+    from graphs.datasets.counts import seen_counts
+    from graphs.datasets.loading import load_for_scoring
+    from sgg import score_predictions
+    from sgg.evaluation.report import print_scores
+
+    dataset = load_for_scoring(data, split)
+    truth, seen = dataset.require_split(split), seen_counts(dataset, split, instead=counts)
+    if seen is None:
+        note(f"{dataset.source} has no training split, so there are no shot subsets; --counts names one")
+    scores = score_predictions(truth, read_graphs(predictions), counts=seen, protocol=protocol)
+    (print_json if as_json else print_scores)({"split": split, **scores})

@@ -1,0 +1,60 @@
+"""The command that predicts."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from graphs.support import options
+from sgg.commands.options import (
+    BatchSize,
+    DebiasOption,
+    DetectorOption,
+    DeviceOption,
+    Reweight,
+    RunPath,
+)
+from sgg.settings.choices import (
+    Task,
+)
+
+app = typer.Typer()
+
+
+@app.command()
+def predict(
+    run: RunPath,
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Images, folders of them, or datasets.")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE.jsonl", help="The graph file to write.")] = None,
+    task: Annotated[Task | None, typer.Option(help="By default, the boxes and labels that are given are used.")] = None,
+    split: Annotated[options.Split | None, typer.Option(help="Predict this split alone.")] = None,
+    top: Annotated[int, typer.Option(min=1, help="The most relations to keep for an image.")] = 100,
+    unconstrained: Annotated[bool, typer.Option("--unconstrained", help="Allow several predicates a pair.")] = False,
+    draw: Annotated[Path | None, typer.Option(metavar="DIR", help="Draw each graph into this folder.")] = None,
+    features: Annotated[
+        Path | None, typer.Option(metavar="FILE.npz", help="Write a vector for each object and relation.")
+    ] = None,
+    reweight: Reweight = 0,
+    debias: DebiasOption = "none",
+    detector: DetectorOption = None,
+    batch_size: BatchSize = 8,
+    images: options.Images = None,
+    device: DeviceOption = "auto",
+) -> None:
+    """Predict ranked, named triplets for photos. An image that cannot be read is named, and the others go on."""
+    from itertools import chain
+
+    from sgg import load
+    from sgg.prediction.outputs import Outputs
+    from sgg.prediction.sources import Inputs, readable, require_no_faults
+
+    given = Inputs.read(inputs, split=split, images=images)
+    loaded = load(run, device=device, detector=detector, reweight=reweight, debias=debias)
+    outputs = Outputs(given, run=loaded.folder.path, out=out, draw=draw, features=features)
+    parts, faults = zip(*map(readable, given.parts), strict=True)
+    streams = [
+        loaded.beliefs(part, task=task, batch_size=batch_size, features=bool(features)) for part in parts if part
+    ]
+    if streams:
+        outputs.deliver(chain.from_iterable(streams), top=top, unconstrained=unconstrained)
+    require_no_faults(list(chain(given.faults, *faults)))

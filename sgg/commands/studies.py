@@ -1,0 +1,146 @@
+"""Commands that measure runs against each other."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from graphs.errors import InputError
+from graphs.support import options
+from graphs.support.console import note, some
+from sgg.commands.options import DeviceOption, RunPath, ScoredSplit
+from sgg.settings.choices import MOST_FOLDS, Preset, Task, require_choice
+
+app = typer.Typer()
+
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the report.")]
+
+
+@app.command()
+def robustness(
+    data: options.Data,
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Gains are over the first.")],
+    out: Out,
+    task: Annotated[
+        list[str] | None, typer.Option(help="predcls, sgcls or sgdet; repeat it for several. By default the first two.")
+    ] = None,
+    corruption: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Repeat it. By default all 20.")] = None,
+    severity: Annotated[list[int] | None, typer.Option(min=1, max=5, help="Repeat it. By default 5.")] = None,
+    curve: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Also plot this corruption at all severities.")
+    ] = None,
+    split: ScoredSplit = "test",
+    seed: options.Seed = 0,
+    images: options.Images = None,
+    device: DeviceOption = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Evaluate runs on clean and corrupted images. After an interruption, the same command goes on."""
+    from graphs.datasets.loading import dataset_files, load_for_scoring
+    from graphs.support.outputs import prepare_folder
+    from sgg import load
+    from sgg.studies.page import print_results
+    from sgg.studies.robustness import Plan, Robustness
+    from sgg.studies.robustness_report import FILES, PAGE, main_tables, write_report
+    from sgg.studies.trials import Trials
+
+    plan = Plan.of(task or ["predcls", "sgcls"], corruption or [], severity or [], curve or [], seed)  # type: ignore[arg-type]
+    for name in plan.tasks:
+        require_choice("--task", name, Task)
+    loaded = [(str(path), load(path, device=device)) for path in runs]
+    if not task and any(run.predictor.tasks == ("sgdet",) for _, run in loaded):
+        plan = replace(plan, tasks=["sgdet"])
+    truth = load_for_scoring(data, split, images=images).require_split(split)
+    if not len(truth.edge_type):
+        raise InputError(f"{truth.source}: the {split} split has no relation to find")
+    study = Robustness(loaded, plan, Trials(truth, out / "matches"), seed)
+    prepare_folder(out, FILES, inputs=dataset_files(data))
+    results = {"split": split, **study.measure()}
+    write_report(out, study, results)
+    print_results(results, main_tables(results), as_json=as_json)
+    note(f"wrote {out / PAGE}, with JSON and CSV beside it")
+
+
+@app.command()
+def fidelity(
+    run: RunPath,
+    data: options.Data,
+    out: Out,
+    boxes: Annotated[bool, typer.Option("--boxes", help="Also train the box predictor, and measure it.")] = False,
+    split: ScoredSplit = "test",
+    seed: options.Seed = 0,
+    images: options.Images = None,
+    device: DeviceOption = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Measure how like real features those of a run's generator are, and draw both."""
+    from graphs.datasets.loading import dataset_files, load_for_scoring
+    from graphs.support.outputs import prepare_folder
+    from sgg import load
+    from sgg.studies.fidelity import Fidelity, box_fidelity
+    from sgg.studies.fidelity_report import FILES, PAGE, tables, write_report
+    from sgg.studies.page import print_results
+
+    loaded, dataset = load(run, device=device), load_for_scoring(data, split, images=images)
+    study = Fidelity.of(loaded, dataset, split=split, seed=seed)
+    prepare_folder(out, FILES, inputs=dataset_files(data))
+    results = {"split": split, **study.scores()}
+    results |= {"boxes": box_fidelity(loaded, dataset, split=split, seed=seed)} if boxes else {}
+    write_report(out, study, results)
+    print_results(results, tables(results), as_json=as_json)
+    note(f"wrote {out / PAGE}, with JSON and pictures beside it")
+
+
+@app.command()
+def experiment(
+    file: Annotated[Path, typer.Argument(metavar="FILE.toml", help="Variants, seeds and evaluations.")],
+    data: Annotated[Path, typer.Option(metavar="DATA", help="A graph file or a dataset's folder.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For runs and reports. Experiments may share it.")],
+    preset: Annotated[Preset | None, typer.Option(help="In place of the file's.")] = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings for every variant.")] = None,
+    vectors: Annotated[str | None, typer.Option(help=options.VECTORS_HELP)] = None,
+    seed: Annotated[
+        list[int] | None, typer.Option(min=0, max=2**32 - 1, help="Repeat it. In place of the file's.")
+    ] = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="VARIANT", help="Repeat it. By default all.")] = None,
+    split: Annotated[options.Split | None, typer.Option(help="In place of the file's split or folds.")] = None,
+    folds: Annotated[
+        int | None,
+        typer.Option(min=2, max=MOST_FOLDS, help="Cross-validate within train and val, in place of a split."),
+    ] = None,
+    images: options.Images = None,
+    device: DeviceOption = "auto",
+) -> None:
+    """Train and evaluate what an experiment lacks, and report means, spreads and intervals."""
+    from graphs.datasets.loading import dataset_files, load_dataset
+    from graphs.support.outputs import prepare_folder
+    from sgg.settings.settings import read_toml
+    from sgg.studies.experiments.file import Experiment
+    from sgg.studies.experiments.folds import Folds
+    from sgg.studies.experiments.laboratory import Laboratory
+    from sgg.studies.experiments.report import print_experiment, report_names, write_report
+
+    if split and folds:
+        raise InputError("give --split or --folds, not both: folds score the train and val splits")
+    overrides = {str(config): read_toml(config) if config else {}, "options": {"vectors": vectors} if vectors else {}}
+    plan = Experiment.read(file, preset=preset, overrides=overrides, seeds=seed or ())
+    plan = replace(plan, split=split or plan.split, folds=None if split else folds or plan.folds)
+    variants, dataset = plan.only(only or ()), load_dataset(data, images=images)
+    laboratory = (
+        Folds(dataset, out, count=plan.folds, device=device)
+        if plan.folds
+        else Laboratory(dataset, out, split=plan.split, device=device)
+    )
+    names = report_names(file.stem, plan, is_selection=bool(only or seed))
+    prepare_folder(out, names, inputs=[file, *dataset_files(data)])
+    rows = laboratory.run(variants)
+    scored = f"{laboratory.held_out.description} ({data.resolve().name})"
+    write_report([out / name for name in names], plan, rows, scored=scored)
+    print_experiment(plan, rows)
+    note(f"wrote {', '.join(names)} in {out}")
+    if absent := {variant.baseline for variant in variants.values()} - variants.keys():
+        note(f"for differences, give the baseline an --only too: {some(sorted(absent))}")
+    for name, row in rows.items():
+        if row.failure:
+            raise InputError(f"variant {name!r} has no figures: {row.failure}")

@@ -1,0 +1,1 @@
+"""What a network receives, and what it is to learn."""

@@ -1,0 +1,42 @@
+"""Mirroring training examples."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from graphs.core.graph_set import GraphSet
+from graphs.core.vocabulary import UNLABELLED, positions, renumber
+
+_SIDE = re.compile(r"(?<![^\W_])(left|right)(?![^\W_])", re.IGNORECASE)
+
+
+def mirrored_names(names: Sequence[str]) -> Tensor:
+    """For each name, the index of the one with left and right exchanged, or `UNLABELLED` if there is none."""
+    swapped = (_SIDE.sub(lambda side: "right" if side[0].lower() == "left" else "left", name) for name in names)
+    return positions(swapped, names)
+
+
+class Mirror:
+    """Mirrors boxes, and exchanges left and right in labels and predicates."""
+
+    def __init__(self, objects: Sequence[str], predicates: Sequence[str]) -> None:
+        self._objects, self._predicates = mirrored_names(objects), mirrored_names(predicates)
+
+    def __call__(self, graphs: GraphSet, wanted: Tensor) -> tuple[GraphSet, Tensor]:
+        """The graphs, and [G] which were mirrored: those wanted, unless one of their names has no counterpart."""
+        labels, predicates = renumber(graphs.y, self._objects), self._predicates[graphs.edge_type]
+        flipped = wanted.clone()
+        flipped[graphs.node_graph[(labels == UNLABELLED) & (graphs.y != UNLABELLED)]] = False
+        flipped[graphs.edge_graph[predicates == UNLABELLED]] = False
+        left, top, right, bottom = graphs.core.boxes.unbind(dim=1)
+        width, on_nodes = graphs.image_size[graphs.node_graph, 0], flipped[graphs.node_graph]
+        boxes = torch.stack([width - right, top, width - left, bottom], dim=1)
+        return replace(
+            graphs,
+            boxes=torch.where(on_nodes[:, None], boxes, graphs.boxes),
+            y=torch.where(on_nodes, labels, graphs.y),
+            edge_type=torch.where(flipped[graphs.edge_graph], predicates, graphs.edge_type),
+        ), flipped

@@ -1,0 +1,1 @@
+"""The one interface of all networks, and the two-stage network."""

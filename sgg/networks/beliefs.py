@@ -1,0 +1,69 @@
+"""From the probabilities of all pairs to ranked, named triplets."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from graphs.core.graph_set import GraphSet
+from graphs.core.segments import order_in_groups, pointers, rank_in_group
+from graphs.core.triplets import triplet_scores
+from graphs.errors import InputError
+
+DEFAULT_TOP = 100
+
+
+@dataclass(frozen=True)
+class Beliefs:
+    """What the network makes of some graphs."""
+
+    graphs: GraphSet  # the objects, named and scored, without relations
+    pairs: Tensor  # [2, E] every ordered pair
+    predicates: Tensor  # [E, predicates] probabilities; "no relation" has the rest
+    features: tuple[Tensor, Tensor] | None = None  # of the objects and of all pairs, if asked for
+
+    def ranked(self, *, top: int = DEFAULT_TOP, unconstrained: bool = False) -> GraphSet:
+        """The graphs with their `top` relations, best first; one predicate a pair unless `unconstrained`."""
+        if top < 1:
+            raise InputError(f"top must be at least 1, got {top}")
+        probability, predicate = self.predicates.max(dim=1)
+        pair = self._best(torch.arange(len(predicate)), probability, top)
+        predicate = predicate[pair]
+        if unconstrained:  # the best `top` of all lie on the best `top` pairs
+            pair, predicate = self._best_of_all(pair, probability[pair], top)
+        edge_graph = self.graphs.node_graph[self.pairs[0, pair]]
+        return replace(
+            self.graphs,
+            edge_ptr=pointers(torch.bincount(edge_graph, minlength=len(self.graphs))),
+            edge_index=self.pairs[:, pair],
+            edge_type=predicate,
+            edge_score=self.predicates[pair, predicate],
+        )
+
+    def features_of(self, ranked: GraphSet) -> tuple[Tensor, Tensor]:
+        """One row for each object and each relation of what `ranked` gave."""
+        assert self.features is not None
+        nodes = len(self.graphs.y)
+        keys, rows = (self.pairs[0] * nodes + self.pairs[1]).sort()
+        wanted = torch.searchsorted(keys, ranked.edge_index[0] * nodes + ranked.edge_index[1])
+        return self.features[0], self.features[1][rows[wanted]]
+
+    def _best_of_all(self, pair: Tensor, highest: Tensor, top: int) -> tuple[Tensor, Tensor]:
+        """The best (pair, predicate) rows among an image's ranked `pair`s, whose best predicates have `highest`."""
+        ends = self.pairs[:, pair]
+        image, scale = (
+            self.graphs.node_graph[ends[0]],
+            triplet_scores(self.graphs.score, ends, torch.ones_like(highest)),
+        )
+        # An image with `top` pairs already has `top` rows that reach the score of its last, so no lower one counts.
+        is_last = rank_in_group(image) == top - 1
+        floor = scale.new_zeros(len(self.graphs)).index_copy(0, image[is_last], (scale * highest)[is_last])
+        row, predicate = (scale[:, None] * self.predicates[pair] >= floor[image, None]).nonzero().unbind(dim=1)
+        rows = self._best(pair[row], self.predicates[pair[row], predicate], top)
+        return pair[row[rows]], predicate[rows]
+
+    def _best(self, pair: Tensor, probability: Tensor, top: int) -> Tensor:
+        ends = self.pairs[:, pair]
+        image = self.graphs.node_graph[ends[0]]
+        rows = order_in_groups(image, triplet_scores(self.graphs.score, ends, probability))
+        return rows[rank_in_group(image[rows]) < top]

@@ -1,0 +1,221 @@
+"""Training and evaluating what an experiment still lacks."""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from filelock import FileLock
+from torch import Tensor
+
+from graphs.core.graph_set import GraphSet
+from graphs.core.triplets import shot_masks
+from graphs.datasets.counts import seen_counts
+from graphs.datasets.splits import with_validation
+from graphs.errors import DivergedError, InputError
+from graphs.images.reading import with_image_sizes
+from graphs.support.console import note, some
+from graphs.support.file_names import safe_stems
+from graphs.support.files import write_text
+from graphs.text.word_vectors import embed_names
+from sgg.features.backbone import Backbone, Framing
+from sgg.features.pretrained import Pretrained, content_digest
+from sgg.runs.folder import RunFolder
+from sgg.runs.run import Run, load
+from sgg.settings.choices import Device
+from sgg.settings.settings import Settings
+from sgg.studies.bootstrap import Bootstrap, Difference
+from sgg.studies.experiments.file import Evaluation, Variant
+from sgg.studies.fidelity import Fidelity, mean_score
+from sgg.studies.trials import Trial, Trials, dataset_digest
+from sgg.training.checks import require_trainable
+from sgg.training.train import train
+
+Role = tuple[int, bool]  # a run's seed, and whether it is the one for SGDet
+_BYTES_HELD = 8e9
+
+
+@dataclass
+class Cell:
+    """One variant under one evaluation."""
+
+    values: dict[int, float] = field(default_factory=dict)  # by seed
+    hits: dict[int, Tensor] = field(default_factory=dict)
+    coverage: list[dict[str, float]] = field(default_factory=list)  # in SGDet, of each seed and corruption
+    difference: Difference | None = None
+
+
+@dataclass
+class Row:
+    cells: dict[str, Cell]
+    minutes: float | None  # of training one seed, where no run was interrupted
+    is_upper_bound: bool
+    failure: str | None = None  # why it has no cells
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The graphs that are scored."""
+
+    truth: GraphSet
+    subsets: dict[str, Tensor]  # [E] which relations each one counts
+    description: str
+
+    def bootstrap(self, evaluation: Evaluation) -> Bootstrap:
+        return Bootstrap(self.truth, self.subsets[evaluation.subset], mean_recall="mR" in evaluation.measure)
+
+    def score(self, rows: dict[str, Row], variants: Mapping[str, Variant]) -> dict[str, Row]:
+        """Fill in the recalls and differences that follow from the cells' hits."""
+        for name, variant in variants.items():
+            base = rows[variant.baseline].cells if variant.baseline in rows and variant.baseline != name else {}
+            for key, cell in rows[name].cells.items():
+                evaluation = variant.evaluations[key]
+                if cell.hits and self.subsets[evaluation.subset].any():
+                    bootstrap = self.bootstrap(evaluation)
+                    cell.values = {seed: bootstrap.recall(hits).item() for seed, hits in cell.hits.items()}
+                    cell.difference = bootstrap.difference(cell.hits, base[key].hits) if key in base else None
+        return rows
+
+
+class Laboratory:
+    """A folder of runs and stored matches. Each is named after all that decides it, so experiments may share them.
+
+    Args:
+        validate: Keep each run's best epoch on the validation split, and not its last.
+    """
+
+    def __init__(
+        self, dataset: GraphSet, folder: Path, *, split: str, validate: bool = True, device: Device = "auto"
+    ) -> None:
+        self.dataset, self.folder, self.split, self.device = with_validation(dataset), folder, split, device
+        self.trials, self._validate = Trials(self.dataset.require_split(split), folder / "matches"), validate
+        self._digest = dataset_digest(with_image_sizes(self.dataset))
+        truth, counts = self.trials.truth, seen_counts(self.dataset, split)
+        subsets = (shot_masks(counts.of_relations(truth)) if counts else {}) | {"all": truth.edge_type >= 0}
+        self.held_out = HeldOut(truth, subsets, f"the {len(truth):,} images of the {split} split")
+
+    def run(self, variants: Mapping[str, Variant]) -> dict[str, Row]:
+        return self.held_out.score(self.measure(variants), variants)
+
+    def measure(self, variants: Mapping[str, Variant]) -> dict[str, Row]:
+        """Rows whose cells have their hits, and no recall yet."""
+        _require_runnable(variants)
+        folders, rows = {}, {}
+        for name, variant in variants.items():
+            try:
+                folders[name] = self._folders(name, variant)
+            except DivergedError as error:  # a finding about one variant, which must not cost the others their night
+                note(f"variant {name!r} is left out: {error}")
+                rows[name] = Row({}, minutes=None, is_upper_bound=False, failure=str(error))
+        for names in _fitting_together(folders):
+            note(f"Evaluating {some(names)}")
+            runs = {name: self._loaded(folders[name], variants[name]) for name in names}
+            trials = {name: _trials(runs[name], variants[name]) for name in names}
+            self.trials.complete(
+                dict.fromkeys(trial for row in trials.values() for cell in row.values() for trial in cell)
+            )
+            rows |= {name: self._row(variants[name], runs[name], trials[name]) for name in names}
+            del runs, trials  # before the next are loaded
+        return {name: rows[name] for name in variants}
+
+    def _folders(self, name: str, variant: Variant) -> dict[Role, Path]:
+        folders = {}
+        for seed in variant.seeds:
+            settings = variant.settings.updated({"seed": seed})
+            folders[seed, False] = folders[seed, True] = self._trained(name, settings)
+            if settings.task != "sgdet" and variant.evaluates_sgdet:
+                tuned = settings.updated({"task": "sgdet"})
+                folders[seed, True] = self._trained(f"{name} sgdet", tuned, folders[seed, False])
+        return folders
+
+    def _loaded(self, folders: dict[Role, Path], variant: Variant) -> dict[Role, Run]:
+        options: dict[str, Any] = {"device": self.device, "reweight": variant.reweight, "debias": variant.debias}
+        runs = {folder: load(folder, **options) for folder in dict.fromkeys(folders.values())}
+        return {role: runs[folder] for role, folder in folders.items()}
+
+    def _row(self, variant: Variant, runs: dict[Role, Run], trials: dict[tuple[str, int], list[Trial]]) -> Row:
+        cells = {key: Cell() for key in variant.evaluations}
+        for key, evaluation in variant.evaluations.items():
+            for seed in variant.seeds:
+                if evaluation.measure == "fidelity":
+                    scores = Fidelity.of(runs[seed, False], self.dataset, split=self.split).scores()["node"]
+                    fakes = "fake_test" if evaluation.subset == "all" else "fake_zero_shot"
+                    value = mean_score(scores[fakes], capped=True)
+                    cells[key].values |= {} if value is None else {seed: 100 * value}
+                else:
+                    self._fill(cells[key], seed, evaluation, trials[key, seed])
+        clocks = [_clock(runs[seed, False].folder.path) for seed in variant.seeds]
+        timed = [json.loads(path.read_bytes()) for path in clocks if path.is_file()]
+        return Row(cells, fmean(timed) / 60 if timed else None, variant.settings.augment == "oracle")
+
+    def _fill(self, cell: Cell, seed: int, evaluation: Evaluation, trials: list[Trial]) -> None:
+        cell.hits[seed] = self.trials.hits(trials, evaluation.measure)
+        if evaluation.task == "sgdet":
+            cell.coverage += [self.trials.recall(trial).coverage()["coverage"] for trial in trials]
+
+    def _trained(self, name: str, settings: Settings, parent: Path | None = None) -> Path:
+        """The folder of the finished run with these settings. Processes may share the laboratory."""
+        local = [content_digest(path) for path in settings.local_sources().values()]
+        key = self._digest, self._validate, settings.portable().model_dump_json(), local, parent and parent.name[-12:]
+        digest, runs = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:12], self.folder / "runs"
+        runs.mkdir(parents=True, exist_ok=True)
+        with FileLock(runs / f".{digest}.lock"):
+            folder = next(runs.glob(f"*-{digest}"), runs / f"{safe_stems([name])[0]}-{settings.seed}-{digest}")
+            if len(RunFolder(folder).history()) < settings.epochs:
+                note(f"Training {name}, seed {settings.seed}")
+                is_whole = not folder.exists()
+                options: dict[str, Any] = {"start_from": parent, "validate": self._validate, "device": self.device}
+                seconds = train(self.dataset, folder, settings, resume=True, **options)
+                if is_whole:
+                    write_text(_clock(folder), f"{seconds:.1f}\n")
+        return folder
+
+
+def _require_runnable(variants: Mapping[str, Variant]) -> None:
+    """A mistyped model or file in the last variant must not wait for the hours that the others train."""
+    # Variants share their sources, so each is tried once. A revision is found without fetching the weights.
+    require_model = cache(lambda name: Pretrained(name).revision)
+    require_vectors = cache(lambda source: embed_names([], source, optional=["thing"]))
+    for name, variant in variants.items():
+        settings = variant.settings
+        try:
+            require_trainable(settings, Backbone(settings.backbone, Framing(settings.image_side)), has_parent=False)
+            require_model(settings.backbone)
+            if settings.model != "egtr" and variant.evaluates_sgdet:
+                require_model(settings.detector)
+            require_vectors(settings.vectors)
+        except InputError as error:
+            raise InputError(f"variant {name!r}: {error}") from None
+
+
+def _clock(run: Path) -> Path:
+    return run.with_name(f"{run.name}.seconds")
+
+
+def _trials(runs: dict[Role, Run], variant: Variant) -> dict[tuple[str, int], list[Trial]]:
+    """By evaluation and seed."""
+    return {
+        (key, seed): [Trial(runs[seed, at.task == "sgdet"], at.task, corruption) for corruption in at.conditions()]
+        for key, at in variant.evaluations.items()
+        for seed in variant.seeds
+        if at.measure != "fidelity"
+    }
+
+
+def _fitting_together(folders: dict[str, dict[Role, Path]]) -> list[list[str]]:
+    """Groups of variants whose runs are held at once, and so share the backbone's passes."""
+    groups: list[list[str]] = []
+    held = math.inf
+    for name, its in folders.items():
+        size = sum(RunFolder(folder).weights.stat().st_size for folder in set(its.values()))
+        if held + size > _BYTES_HELD:
+            groups.append([])
+            held = 0
+        groups[-1].append(name)
+        held += size
+    return groups

@@ -1,0 +1,121 @@
+"""An experiment as tables, a chart and files."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import fmean, stdev
+
+from matplotlib.figure import Figure
+
+from graphs.drawing.plots import COLOURS, png_of
+from graphs.support.outputs import write_csv
+from perturb.oracle import UPPER_BOUND
+from sgg.studies.experiments.file import Experiment
+from sgg.studies.experiments.laboratory import Cell, Row
+from sgg.studies.page import Section, write_markdown, write_page
+
+_PANELS_ACROSS = 4
+
+
+def report_names(stem: str, experiment: Experiment, *, is_selection: bool) -> list[str]:
+    """Of the Markdown, the CSV and the page. A selection of variants or seeds must not replace the whole report."""
+    scored = f"{experiment.folds}-folds" if experiment.folds else experiment.split
+    name = stem + f"-{scored}" * (scored != "test") + "-selected" * is_selection
+    return [f"{name}.{suffix}" for suffix in ("md", "csv", "html")]
+
+
+def tables(experiment: Experiment, rows: dict[str, Row]) -> Iterator[Section]:
+    keys = list(experiment.evaluations)
+    cells = {name: [row.cells.get(key, Cell()) for key in keys] for name, row in rows.items()}
+    means = [
+        [
+            name + " (upper bound)" * row.is_upper_bound + " (diverged)" * bool(row.failure),
+            len(experiment.variants[name].seeds),
+            row.minutes,
+            *map(_spread, cells[name]),
+        ]
+        for name, row in rows.items()
+    ]
+    text = "Mean ± standard deviation over seeds, in percent, and one run's minutes of training with the cache filled."
+    yield Section("Results", text, ["variant", "seeds", "minutes", *keys], means)
+    differences = [
+        [name, experiment.variants[name].baseline, *(cell.difference and str(cell.difference) for cell in line)]
+        for name, line in cells.items()
+        if any(cell.difference for cell in line)
+    ]
+    if differences:
+        text = (
+            "In points, with the 95% interval of a paired bootstrap over images and seeds. An interval that holds 0 "
+            "does not tell the two apart. With one seed, it leaves out the luck of training. A variant with other "
+            "seeds than its baseline is compared with the mean of all the baseline's."
+        )
+        yield Section("Difference from the baseline", text, ["variant", "baseline", *keys], differences)
+    if detected := [column for column in range(len(keys)) if any(line[column].coverage for line in cells.values())]:
+        covered = [[name, *(_coverage(line[column]) for column in detected)] for name, line in cells.items()]
+        text = "The percentages of true boxes / of related pairs."
+        yield Section("What the detections cover", text, ["variant", *(keys[column] for column in detected)], covered)
+
+
+def print_experiment(experiment: Experiment, rows: dict[str, Row]) -> None:
+    """One narrow table for each evaluation: a terminal has no room for all of them side by side."""
+    for key in experiment.evaluations:
+        cells = {name: row.cells[key] for name, row in rows.items() if key in row.cells}
+        lines = [[name, _spread(cell), cell.difference and str(cell.difference)] for name, cell in cells.items()]
+        Section(key, "", ["variant", "mean", "from the baseline [95%]"], lines).print()
+
+
+def write_report(paths: Sequence[Path], experiment: Experiment, rows: dict[str, Row], *, scored: str) -> None:
+    markdown, csv, page = paths
+    lines = [
+        [
+            *(name, key, len(cell.values), fmean(cell.values.values()), _deviation(cell)),
+            *(experiment.variants[name].baseline, *(cell.difference or [None] * 3)),
+            " ".join(f"{value:.4f}" for value in cell.values.values()),
+        ]
+        for name, row in rows.items()
+        for key, cell in row.cells.items()
+        if cell.values
+    ]
+    header = ["variant", "evaluation", "seeds", "mean", "deviation", "baseline", "difference", "low", "high", "values"]
+    write_csv(csv, header, lines)
+    summary = f"On {scored}. "
+    summary += UPPER_BOUND * any(row.is_upper_bound for row in rows.values())
+    sections = list(tables(experiment, rows))
+    write_markdown(markdown, experiment.title, summary, sections)
+    write_page(page, experiment.title, summary, [*sections, *_chart(experiment, rows)])
+
+
+def _deviation(cell: Cell) -> float | None:
+    return stdev(cell.values.values()) if len(cell.values) > 1 else None
+
+
+def _spread(cell: Cell) -> str | None:
+    if not cell.values:
+        return None
+    return f"{fmean(cell.values.values()):.1f}" + (f" ± {_deviation(cell):.1f}" if len(cell.values) > 1 else "")
+
+
+def _coverage(cell: Cell) -> str | None:
+    parts = ("boxes", "pairs") if cell.coverage else ()
+    return " / ".join(f"{fmean(entry[part] for entry in cell.coverage):.1f}" for part in parts) or None
+
+
+def _chart(experiment: Experiment, rows: dict[str, Row]) -> Iterator[Section]:
+    compared = {name: row for name, row in rows.items() if any(cell.difference for cell in row.cells.values())}
+    keys = [k for k in experiment.evaluations if any(r.cells.get(k, Cell()).difference for r in compared.values())]
+    if not keys:
+        return
+    across, down = min(len(keys), _PANELS_ACROSS), -(-len(keys) // _PANELS_ACROSS)
+    figure = Figure(figsize=(2 + 2.5 * across, down * (0.9 + 0.25 * len(compared))), layout="constrained")
+    panels = figure.subplots(down, across, sharey=True, squeeze=False).ravel()
+    for axes, key in zip(panels, keys, strict=False):
+        axes.axvline(0, color=COLOURS[-1], linewidth=0.8)
+        for position, row in enumerate(compared.values()):
+            if difference := row.cells.get(key, Cell()).difference:
+                axes.plot([difference.low, difference.high], [position] * 2, color=COLOURS[0])
+                axes.plot(difference.value, position, "o", color=COLOURS[0])
+        axes.set_title(key, fontsize=10)
+    for axes in panels[len(keys) :]:
+        axes.set_axis_off()
+    panels[0].set_yticks(range(len(compared)), [f"{name:.40}" for name in compared])
+    panels[0].set_ylim(len(compared) - 0.5, -0.5)
+    yield Section("The differences and their intervals", picture=png_of(figure))
