@@ -1,5 +1,4 @@
 from .core.graph_set import GraphSet as GraphSet
-from .core.networks import from_networkx as from_networkx
 from .core.records import from_records as from_records
 from .core.scene_graph import SceneGraph as SceneGraph
 from .core.triplets import TripletCounts as TripletCounts
@@ -7,5 +6,6 @@ from .core.vocabulary import Vocabulary as Vocabulary
 from .datasets.graph_file import read_graphs as read_graphs
 from .datasets.graph_file import write_graphs as write_graphs
 from .datasets.loading import load_dataset as load_dataset
+from .datasets.networks import from_networkx as from_networkx
 from .errors import InputError as InputError
 from .text.word_vectors import embed_names as embed_names

@@ -1,10 +1,12 @@
 """Many scene graphs in flat tensors."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Any, overload
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,7 +26,8 @@ class GraphSet(Sequence[SceneGraph]):
     """G graphs with N objects and E relations in all. The fields are those of `SceneGraph`, concatenated.
 
     A few large tensors cost little memory, are shared by loader workers, and let statistics,
-    perturbations and scoring run without a loop over images. Indexing gives a `SceneGraph` of views.
+    perturbations and scoring run without a loop over images. As in a PyG dataset, a number gives a `SceneGraph` of
+    views, after `transform`; a slice, a list of numbers or a mask gives a `GraphSet`.
     """
 
     source: str  # names the graphs in messages
@@ -43,15 +46,24 @@ class GraphSet(Sequence[SceneGraph]):
     edge_index: Tensor  # [2, E] rows of the whole set
     edge_type: Tensor
     edge_score: Tensor
+    transform: Callable[[SceneGraph], Any] | None = None
 
     def __len__(self) -> int:
         return len(self.image_id)
 
-    def __getitem__(self, index: int) -> SceneGraph:  # type: ignore[override]
+    @overload  # type: ignore[override]
+    def __getitem__(self, index: int) -> SceneGraph: ...
+    @overload
+    def __getitem__(self, index: slice | Sequence[int] | Tensor) -> "GraphSet": ...
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return self.select(range(len(self))[index])
+        if np.ndim(index):
+            return self.select(np.arange(len(self))[np.asarray(index) if len(index) else []].tolist())
         index = range(len(self))[index]
         nodes = slice(*self.node_ptr[index : index + 2].tolist())
         edges = slice(*self.edge_ptr[index : index + 2].tolist())
-        return SceneGraph(
+        graph = SceneGraph(
             **{name: getattr(self, name)[index] for name in _GRAPH_LISTS},
             **{name: getattr(self, name)[nodes] for name in _NODE_TENSORS},
             **{name: getattr(self, name)[edges] for name in _EDGE_TENSORS},
@@ -60,6 +72,7 @@ class GraphSet(Sequence[SceneGraph]):
             num_nodes=nodes.stop - nodes.start,
             vocabulary=self.vocabulary,
         )
+        return self.transform(graph) if self.transform else graph
 
     def __repr__(self) -> str:
         return f"GraphSet({len(self)} graphs, {len(self.y)} objects, {len(self.edge_type)} relations)"
@@ -98,6 +111,14 @@ class GraphSet(Sequence[SceneGraph]):
             node_ptr=torch.tensor([0, graph.num_nodes]),
             edge_ptr=torch.tensor([0, graph.num_edges]),
         )
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.vocabulary.objects)
+
+    def shuffle(self) -> "GraphSet":
+        """The graphs in an order that torch's seed decides."""
+        return self.select(torch.randperm(len(self)))
 
     @property
     def node_graph(self) -> Tensor:

@@ -19,10 +19,9 @@ from typing_extensions import TypedDict
 
 from graphs.core.boxes import misread_boxes
 from graphs.core.graph_set import GraphSet
+from graphs.core.record_form import Record, graph_record, row_records
 from graphs.core.vocabulary import UNLABELLED, Vocabulary, name_key, positions, renumber
 from graphs.errors import InputError, describe
-
-Record = dict[str, Any]
 
 SPLIT_OF_NAME = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -188,33 +187,14 @@ def from_records(records: Iterable[Mapping[str, Any]], *, source: str = "the rec
 
 def to_records(graphs: GraphSet) -> Iterator[Record]:
     """Each graph as a record. What a graph does not know is left out."""
-    objects, predicates = (*graphs.vocabulary.objects, None), graphs.core.vocabulary.predicates  # UNLABELLED reads None
     for chunk in graphs.chunks(256):
-        nodes = [
-            _present(label=objects[label], box=box, score=score, original=objects[original])
-            for label, box, score, original in zip(
-                chunk.y.tolist(), _numbers(chunk.boxes), _numbers(chunk.score), chunk.original.tolist(), strict=True
-            )
-        ]
-        subjects, targets = (chunk.edge_index - chunk.node_ptr[chunk.edge_graph]).tolist()
-        edges = [
-            _present(subject=subject, predicate=predicates[kind], object=target, score=score)
-            for subject, kind, target, score in zip(
-                subjects, chunk.edge_type.tolist(), targets, _numbers(chunk.edge_score), strict=True
-            )
-        ]
+        nodes, edges = row_records(chunk, chunk.edge_index - chunk.node_ptr[chunk.edge_graph])
         node_ptr, edge_ptr = chunk.node_ptr.tolist(), chunk.edge_ptr.tolist()
-        for index, (width, height) in enumerate(chunk.image_size.tolist()):
-            record = _present(
-                id=chunk.image_id[index],
-                image=chunk.image_path[index] or None,
-                width=width or None,
-                height=height or None,
-                split=chunk.split[index] or None,
-                objects=nodes[node_ptr[index] : node_ptr[index + 1]],
-                relations=edges[edge_ptr[index] : edge_ptr[index + 1]],
+        columns = chunk.image_id, chunk.image_path, chunk.image_size.tolist(), chunk.split, chunk.extras
+        for row, image in enumerate(zip(*columns, strict=True)):
+            yield graph_record(
+                *image, nodes[node_ptr[row] : node_ptr[row + 1]], edges[edge_ptr[row] : edge_ptr[row + 1]]
             )
-            yield _with_extras(record, chunk.extras[index])
 
 
 class _Spellings(dict[str | None, int]):
@@ -246,20 +226,6 @@ def _tensor(values: array) -> Tensor:
     return torch.tensor(np.asarray(values))
 
 
-def _numbers(values: Tensor) -> list[Any]:
-    """float32 values as they were written: 193.8, not 193.8000030517578. NaN becomes None."""
-    floats = values.numpy()
-    whole, missing = floats == floats.round(), np.isnan(floats)
-    numbers = np.full(floats.shape, None, dtype=object)
-    numbers[whole] = floats[whole].astype(int)
-    numbers[~whole & ~missing] = floats[~whole & ~missing].astype(str).astype(float)
-    return numbers.tolist()
-
-
-def _present(**fields: Any) -> Record:
-    return {key: value for key, value in fields.items() if value is not None}
-
-
 def _unknown_keys(line: Mapping[str, Any]) -> str:
     """JSON of a record's unknown keys. Those of its objects and relations stand under their row numbers."""
     extras = {key: value for key, value in line.items() if key not in _LINE_KEYS}
@@ -272,11 +238,3 @@ def _unknown_keys(line: Mapping[str, Any]) -> str:
                 if not known.issuperset(item)
             }
     return json.dumps(extras) if extras else ""
-
-
-def _with_extras(record: Record, extras: str) -> Record:
-    unknown = json.loads(extras or "{}")
-    for part in ("objects", "relations"):
-        for row, keys in unknown.pop(part, {}).items():
-            record[part][int(row)].update(keys)
-    return record | unknown

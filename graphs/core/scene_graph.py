@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from torch import Tensor
 from torch_geometric.data import Data
 
+from graphs.core.record_form import Record, graph_record, network_of, row_records
 from graphs.core.vocabulary import UNLABELLED, Vocabulary
 
 if TYPE_CHECKING:
@@ -42,7 +43,15 @@ class SceneGraph(Data):
         return [(labels[subject], self.vocabulary.predicates[kind], labels[target]) for subject, target, kind in rows]
 
     def to_networkx(self) -> "networkx.MultiDiGraph":
-        """Nodes carry `label`, `box` and `score`; edges carry `predicate` and `score`."""
-        from graphs.core.networks import to_networkx
+        """A network whose nodes are the objects' numbers.
 
-        return to_networkx(self)
+        Nodes carry `label`, `box` and `score`; edges carry `predicate`, `score` and `row`, their place in the list
+        of relations. A label or score that is not given is `None`. The network carries `image_id` and, where known,
+        `image`, `width`, `height` and `split`. Any other key of the graph file, such as `original`, is an attribute.
+        """
+        return network_of(self.to_record())
+
+    def to_record(self) -> Record:
+        """The dictionary that this graph's line of a graph file holds."""
+        image = self.image_id, self.image_path, self.image_size[0].tolist(), self.split, self.extras
+        return graph_record(*image, *row_records(self, self.edge_index))

@@ -1,6 +1,8 @@
 """Opening what a command calls DATA."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from graphs.core.graph_set import GraphSet
 from graphs.datasets.graph_file import read_graphs
@@ -47,9 +49,9 @@ def read_dataset(path: Path | str, *, images: Path | str | None = None) -> Graph
     return published.format.to_pixels(with_true_sizes(graphs)) if published else graphs
 
 
-def load_dataset(path: Path | str, *, images: Path | str | None = None) -> GraphSet:
-    """`read_dataset`, with a split for every graph."""
-    return with_splits(read_dataset(path, images=images))
+def load_dataset(path: Path | str, *, images: Path | str | None = None, transform: Any = None) -> GraphSet:
+    """`read_dataset`, with a split for every graph. A PyG `transform` changes each graph that is taken out of it."""
+    return replace(with_splits(read_dataset(path, images=images)), transform=transform)
 
 
 def load_for_scoring(path: Path, split: str, *, images: Path | None = None) -> GraphSet:

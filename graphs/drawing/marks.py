@@ -8,7 +8,6 @@ from torch import Tensor
 
 from graphs.core.boxes import MIN_IOU, iou
 from graphs.core.graph_set import GraphSet
-from graphs.core.networks import to_networkx
 from graphs.core.scene_graph import SceneGraph
 from graphs.core.triplets import TripletCounts, triplet_scores
 from graphs.core.vocabulary import UNLABELLED
@@ -43,7 +42,7 @@ def marked_network(
     """
     if top is not None and top < 1:
         raise InputError(f"top must be at least 1, got {top}")
-    network = to_networkx(graph)
+    network = graph.to_networkx()
     edges = edges_in_order(network)
     shown = GraphSet.from_graphs([graph])
     is_guess = is_predicted(graph) or truth is not None
@@ -59,7 +58,7 @@ def marked_network(
         hits = _hits(shown, true, overlap >= MIN_IOU)
         is_real, missed = hits.any(dim=1), (~hits.any(dim=0)).nonzero().flatten()
         _set(edges, "verdict", ["right" if right else "wrong" for right in is_real.tolist()])
-        edges += _missed_edges(network, to_networkx(truth), missed, overlap)
+        edges += _missed_edges(network, truth.to_networkx(), missed, overlap)
         shown = GraphSet.concatenate([shown, true.with_relations(missed)])
         is_real = torch.cat([is_real, is_real.new_ones(len(missed))])
         if truth.image_path and not graph.image_path:

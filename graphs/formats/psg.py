@@ -53,7 +53,7 @@ def write(graphs: GraphSet, file: Path) -> None:
         for item in record["objects"]
         if _segment(item).get("isthing") == 0
     }
-    things = [name for name in graphs.core.vocabulary.objects if name not in stuff]
+    things = [name for name in graphs.vocabulary.objects if name not in stuff]
     class_id = {name: number for number, name in enumerate([*things, *sorted(stuff)])}
     predicate_id = {name: number for number, name in enumerate(graphs.vocabulary.predicates)}
     folder = file.parent.resolve()

@@ -31,7 +31,7 @@ class Mirror:
         flipped = wanted.clone()
         flipped[graphs.node_graph[(labels == UNLABELLED) & (graphs.y != UNLABELLED)]] = False
         flipped[graphs.edge_graph[predicates == UNLABELLED]] = False
-        left, top, right, bottom = graphs.core.boxes.unbind(dim=1)
+        left, top, right, bottom = graphs.boxes.unbind(dim=1)
         width, on_nodes = graphs.image_size[graphs.node_graph, 0], flipped[graphs.node_graph]
         boxes = torch.stack([width - right, top, width - left, bottom], dim=1)
         return replace(

@@ -4,7 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch_geometric.data import Batch
 from torch_geometric.loader import DataLoader
+from torch_geometric.transforms import RemoveSelfLoops
 
+from graphs import load_dataset, write_graphs
 from graphs.core.graph_set import GraphSet
 from graphs.core.records import from_records, to_records
 from graphs.core.scene_graph import SceneGraph
@@ -95,3 +97,20 @@ def test_what_is_required_is_named():
         GRAPHS.in_split("train", "test").require_split("val")
     with pytest.raises(InputError, match=r"id 'x': objects\[1\] has no label"):
         from_records([*LINES, line("x", "test", ["cup", None], [])]).require_labels()
+
+
+def test_a_set_is_sliced_shuffled_transformed_and_loaded_as_a_pyg_dataset_is(tmp_path):
+    loop, objects = {"subject": 0, "predicate": "on", "object": 0}, [{"label": "cup", "box": [0, 0, 9, 9]}]
+    write_graphs(
+        from_records({"id": n, "objects": objects, "relations": [loop]} for n in range(9)), tmp_path / "a.jsonl"
+    )
+    plain, dataset = (load_dataset(tmp_path / "a.jsonl", transform=change) for change in (None, RemoveSelfLoops()))
+    torch.manual_seed(0)
+
+    assert dataset[:2].image_id == dataset[[0, -8]].image_id == dataset[torch.arange(9) < 2].image_id == ["0", "1"]
+    assert (dataset[::-4].image_id, len(dataset[[]]), dataset[torch.tensor(3)].image_id) == (["8", "4", "0"], 0, "3")
+    assert sorted(shuffled := dataset.shuffle().image_id) == dataset.image_id != shuffled
+    assert (plain[0].num_edges, dataset[1:][0].num_edges, dataset.num_classes) == (1, 0, 1)
+    batches = list(DataLoader(plain.shuffle(), batch_size=4))
+    assert [batch.edge_index[0].tolist() for batch in batches] == [[0, 1, 2, 3], [0, 1, 2, 3], [0]]
+    assert batches[0].to_data_list()[2].triplets() == [("cup", "on", "cup")]

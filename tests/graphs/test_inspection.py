@@ -7,7 +7,7 @@ import networkx as nx
 import pytest
 from PIL import Image
 
-from graphs.core.networks import from_networkx
+from graphs.datasets.networks import from_networkx
 from graphs.drawing import inspection
 
 BOXES = [[0, 0, 20, 10], [0, 10, 40, 30]]

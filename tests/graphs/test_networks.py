@@ -2,8 +2,8 @@ import networkx as nx
 import pytest
 
 from graphs import GraphSet, InputError, from_records
-from graphs.core.networks import from_networkx
 from graphs.core.records import to_records
+from graphs.datasets.networks import from_networkx
 
 RECORD = {
     "id": "17",

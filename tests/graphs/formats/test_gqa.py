@@ -65,7 +65,7 @@ def test_gqa200_keeps_its_flaws_and_has_no_background(dataset):
     graphs = read_dataset(dataset({"GQA_200_ID_Info.json": GQA200_NAMES, "GQA_200_Train.json": GQA200}))
 
     assert graphs[0].triplets() == [("cat", "on", "mat"), ("cat", "on", "mat"), ("mat", "on", "mat")]
-    assert graphs.core.boxes.tolist() == [[5, 8, 45, 38], [0, 0, 0, 0]]
+    assert graphs.boxes.tolist() == [[5, 8, 45, 38], [0, 0, 0, 0]]
     assert (graphs.image_id, graphs.split, graphs.vocabulary.objects) == (["77"], ["train"], ("cat", "mat"))
 
 

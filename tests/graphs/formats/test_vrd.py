@@ -15,7 +15,7 @@ def test_boxes_are_reordered_and_equal_objects_merged(dataset):
     assert graphs[0].boxes.tolist() == [[5, 8, 45, 38], [0, 30, 90, 70]]
     assert graphs[0].triplets() == [("cat", "on", "mat"), ("mat", "under", "cat")]
     assert (graphs.image_id, graphs.split, graphs[1].num_nodes) == (["a", "empty"], ["train", "train"], 0)
-    assert graphs.core.vocabulary.objects == ("cat", "mat", "unused")
+    assert graphs.vocabulary.objects == ("cat", "mat", "unused")
 
 
 def test_a_byte_order_mark_changes_nothing(dataset):

@@ -1,4 +1,4 @@
-"""Scene graphs to and from networkx."""
+"""Scene graphs from networkx."""
 
 import json
 from collections.abc import Mapping
@@ -6,27 +6,9 @@ from typing import Any
 
 import networkx as nx
 
-from graphs.core.graph_set import GraphSet
-from graphs.core.records import from_records, to_records
+from graphs.core.records import from_records
 from graphs.core.scene_graph import SceneGraph
 from graphs.errors import InputError
-
-
-def to_networkx(graph: SceneGraph) -> nx.MultiDiGraph:
-    """A network whose nodes are the objects' numbers.
-
-    Nodes carry `label`, `box` and `score`; edges carry `predicate`, `score` and `row`, their place in the list of
-    relations. A label or score that is not given is `None`. The network carries `image_id` and, where known, `image`,
-    `width`, `height` and `split`. Any other key of the graph file, such as `original`, is an attribute too.
-    """
-    (record,) = to_records(GraphSet.from_graphs([graph]))
-    network = nx.MultiDiGraph()
-    network.add_nodes_from(enumerate({"label": None, "score": None} | item for item in record.pop("objects")))
-    for row, relation in enumerate(record.pop("relations")):
-        ends = relation.pop("subject"), relation.pop("object")
-        network.add_edges_from([(*ends, {"score": None} | relation | {"row": row})])
-    network.graph.update({"image_id": record.pop("id")} | record)
-    return network
 
 
 def from_networkx(network: nx.DiGraph) -> SceneGraph:
