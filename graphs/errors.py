@@ -1,11 +1,13 @@
 """The one error that a user's mistake raises."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
+
+MAX_FAULTS_LISTED = 50
 
 
 class InputError(ValueError):
@@ -14,6 +16,16 @@ class InputError(ValueError):
 
 class DivergedError(InputError):
     """Training met a loss or gradient that is not finite."""
+
+
+def raise_faults(faults: Sequence[str], title: str) -> None:
+    """Raise all faults at once, if there are any. `title`, such as "broken images", follows their number."""
+    if len(faults) == 1:
+        raise InputError(faults[0])
+    if faults:
+        unlisted = len(faults) - MAX_FAULTS_LISTED
+        lines = [*faults[:MAX_FAULTS_LISTED], *[f"and {unlisted:,} more"] * (unlisted > 0)]
+        raise InputError("\n  ".join([f"{len(faults):,} {title}:", *lines]))
 
 
 def describe(error: "ValidationError") -> str:

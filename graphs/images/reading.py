@@ -11,7 +11,7 @@ import torch
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from graphs.core.graph_set import GraphSet
-from graphs.errors import InputError
+from graphs.errors import InputError, raise_faults
 from graphs.support.console import note, progress, some
 
 MAX_PIXELS = 120_000_000
@@ -43,22 +43,30 @@ def upright_size(path: Path | str) -> tuple[int, int]:
 
 def with_image_sizes(graphs: GraphSet) -> GraphSet:
     """Check that every graph's image opens and has the size stated, and fill in the sizes left out."""
-    sizes = []
-    for index, (path, stated) in enumerate(zip(graphs.image_path, graphs.image_size.tolist(), strict=True)):
-        if not path:
-            raise InputError(f"{graphs.place(index)}: names no image")
+    graphs, faults = sized_images(graphs)
+    raise_faults(list(faults.values()), "images cannot be used")
+    return graphs
+
+
+def sized_images(graphs: GraphSet) -> tuple[GraphSet, dict[int, str]]:
+    """The graphs with the sizes that their images' headers give, and a message for each row where that fails."""
+    sizes, faults = graphs.image_size.tolist(), {}
+    for index, path in enumerate(graphs.image_path):
         try:
-            size = upright_size(path)
+            sizes[index] = _checked_size(path, *sizes[index])
         except InputError as error:
-            raise InputError(f"{graphs.place(index)}: {error}") from None
-        if any(given not in (0, found) for given, found in zip(stated, size, strict=True)):
-            cause = "boxes must be in the upright frame" if tuple(stated) == size[::-1] else "was the image resized?"
-            raise InputError(
-                f"{graphs.place(index)}: the size given is {stated[0]}×{stated[1]}, "
-                f"but {path} shows as {size[0]}×{size[1]}; {cause}"
-            )
-        sizes.append(size)
-    return replace(graphs, image_size=torch.tensor(sizes, dtype=torch.long).view(-1, 2))
+            faults[index] = f"{graphs.place(index)}: {error}"
+    return replace(graphs, image_size=torch.tensor(sizes, dtype=torch.long).view(-1, 2)), faults
+
+
+def _checked_size(path: str, width: int, height: int) -> tuple[int, int]:
+    if not path:
+        raise InputError("names no image")
+    size = upright_size(path)
+    if width not in (0, size[0]) or height not in (0, size[1]):
+        cause = "boxes must be in the upright frame" if (height, width) == size else "was the image resized?"
+        raise InputError(f"the size given is {width}×{height}, but {path} shows as {size[0]}×{size[1]}; {cause}")
+    return size
 
 
 def with_true_sizes(graphs: GraphSet, *, keep_stated: bool = False) -> GraphSet:

@@ -5,7 +5,7 @@ from PIL import ExifTags, Image
 from graphs.core.records import from_records
 from graphs.errors import InputError
 from graphs.images import reading as images
-from graphs.images.reading import read_image, upright_size, with_image_sizes
+from graphs.images.reading import read_image, sized_images, upright_size, with_image_sizes
 
 GREY = Image.new("RGB", (6, 4), (102, 102, 102))
 
@@ -81,3 +81,19 @@ def test_sizes_are_filled_in_or_checked(tmp_path):
     ):
         with pytest.raises(InputError, match=f"id 'a': .*{cause}"):
             with_image_sizes(from_records([line | change]))
+
+
+def test_all_broken_images_are_named_at_once(tmp_path):
+    GREY.save(tmp_path / "good.png")
+    (tmp_path / "empty.png").touch()
+    lines = [{"id": name, "image": str(tmp_path / f"{name}.png")} for name in ("gone", "good", "empty")]
+    graphs = from_records([*lines, lines[1] | {"id": "resized", "width": 12, "height": 8}])
+
+    sized, faults = sized_images(graphs)
+
+    assert sized.image_size.tolist() == [[0, 0], [6, 4], [0, 0], [12, 8]]
+    assert list(faults) == [0, 2, 3]
+    with pytest.raises(InputError, match=r"^3 images cannot be used:\n.*no such image.*\n.*empty\n.*resized\?$"):
+        with_image_sizes(graphs)
+    with pytest.raises(InputError, match=r"^60 images cannot be used:(\n.*names no image){50}\n  and 10 more$"):
+        with_image_sizes(from_records({"id": number} for number in range(60)))
