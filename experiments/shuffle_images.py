@@ -9,15 +9,23 @@ from pathlib import Path
 import torch
 import typer
 
-from graphs import load_dataset, write_graphs
+from graphs import GraphSet, load_dataset, write_graphs
 from graphs.datasets.loading import dataset_files
 from graphs.images.reading import with_image_sizes
-from graphs.support.files import refuse_overwrite
+from graphs.support.files import refuse_inputs
+from graphs.support.options import Force
+from graphs.support.outputs import claimed
 
 
-def main(data: Path, out: Path, seed: int = 0) -> None:
-    refuse_overwrite(out, *dataset_files(data))
-    graphs, generator = with_image_sizes(load_dataset(data)), torch.Generator().manual_seed(seed)
+def main(data: Path, out: Path, seed: int = 0, force: Force = False) -> None:
+    files = dataset_files(data)
+    with claimed([out], command="shuffle_images", force=force, inputs=files, source=files):
+        graphs = with_image_sizes(load_dataset(data))
+        refuse_inputs([out], graphs.image_path)
+        write_graphs(shuffled(graphs, torch.Generator().manual_seed(seed)), out)
+
+
+def shuffled(graphs: GraphSet, generator: torch.Generator) -> GraphSet:
     donor = torch.arange(len(graphs))
     for split in sorted(set(graphs.split)):
         rows = torch.tensor([row for row, name in enumerate(graphs.split) if name == split])
@@ -26,7 +34,7 @@ def main(data: Path, out: Path, seed: int = 0) -> None:
     donors = graphs.select(donor)
     scale = (donors.image_size / graphs.image_size)[graphs.node_graph].repeat(1, 2)
     images = {"image_id": donors.image_id, "image_path": donors.image_path}  # an image keeps its id, and so its noise
-    write_graphs(replace(graphs, **images, image_size=donors.image_size, boxes=graphs.boxes * scale), out)  # type: ignore[arg-type]
+    return replace(graphs, **images, image_size=donors.image_size, boxes=graphs.boxes * scale)  # type: ignore[arg-type]
 
 
 if __name__ == "__main__":

@@ -36,13 +36,14 @@ def convert(
         int | None, typer.Option(min=1, metavar="N", help="Keep the N commonest predicates.")
     ] = None,
     images: options.Images = None,
+    force: options.Force = False,
 ) -> None:
     """Write a dataset, or a part of it, as a graph file, in the COCO style or as PSG."""
     from graphs.datasets.conversion import convert_dataset
     from graphs.support.console import note
 
     graphs, written = convert_dataset(
-        data, out, to=to, only=only, top_classes=top_classes, top_predicates=top_predicates, images=images
+        data, out, to=to, only=only, top_classes=top_classes, top_predicates=top_predicates, images=images, force=force
     )
     note(
         f"Wrote {len(graphs):,} graphs, {len(graphs.y):,} objects and {len(graphs.edge_type):,} relations to {written}"
@@ -60,10 +61,20 @@ def inspect(
     top: Annotated[int | None, typer.Option(min=1, help="The most predicted relations to show in a graph.")] = None,
     counts: options.Counts = None,
     images: options.Images = None,
+    force: options.Force = False,
 ) -> None:
     """Draw true, perturbed or predicted graphs, or export them for networkx."""
     from graphs.drawing.inspection import inspect_graphs
 
     inspect_graphs(
-        data, out, ids=ids or [], truth=truth, split=split, limit=limit, top=top, counts=counts, images=images
+        data,
+        out,
+        ids=ids or [],
+        truth=truth,
+        split=split,
+        limit=limit,
+        top=top,
+        counts=counts,
+        images=images,
+        force=force,
     )

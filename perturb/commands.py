@@ -25,29 +25,34 @@ def perturb(
     counts: options.Counts = None,
     images: options.Images = None,
     seed: options.Seed = 0,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Relabel objects to make rare compositions, and report how many of those the test split has."""
     from graphs.datasets.graph_file import write_graphs
     from graphs.datasets.loading import dataset_files, load_dataset
-    from graphs.support.files import refuse_overwrite
+    from graphs.support.files import refuse_inputs
+    from graphs.support.outputs import claimed
     from graphs.text.word_vectors import embed_names
     from perturb.factory import make_perturbation
     from perturb.oracle import UPPER_BOUND
     from perturb.splits import perturb_split, summarise, with_training_of
 
-    dataset = load_dataset(data, images=images)
-    dataset.require_split(split).require_labels()
-    reference = dataset if counts is None else with_training_of(dataset, load_dataset(counts))
-    refuse_overwrite(out, Path(vectors), *dataset_files(data), *dataset_files(counts or data))
-    embedded = embed_names(reference.vocabulary.objects, vectors) if method in NEEDS_VECTORS else None
-    perturbation = make_perturbation(
-        method, reference, vectors=embedded, fraction=fraction, top_k=top_k, alpha=alpha, seed=seed
-    )
-    record = {"method": method, **perturbation.settings, "seed": seed}
-    perturbed = perturb_split(dataset, split, perturbation, record=record)
-    summary = summarise(perturbed.in_split(split), perturbation, reference)
-    write_graphs(perturbed, out)
+    files = dataset_files(data)
+    inputs = [Path(vectors), *files, *dataset_files(counts or data)]
+    with claimed([out], command="perturb", force=force, inputs=inputs, source=files):
+        dataset = load_dataset(data, images=images)
+        dataset.require_split(split).require_labels()
+        reference = dataset if counts is None else with_training_of(dataset, load_dataset(counts))
+        refuse_inputs([out], dataset.image_path)
+        embedded = embed_names(reference.vocabulary.objects, vectors) if method in NEEDS_VECTORS else None
+        perturbation = make_perturbation(
+            method, reference, vectors=embedded, fraction=fraction, top_k=top_k, alpha=alpha, seed=seed
+        )
+        record = {"method": method, **perturbation.settings, "seed": seed}
+        perturbed = perturb_split(dataset, split, perturbation, record=record)
+        summary = summarise(perturbed.in_split(split), perturbation, reference)
+        write_graphs(perturbed, out)
 
     if method == "oracle":
         note(UPPER_BOUND)
@@ -67,6 +72,7 @@ def corrupt(
     split: Annotated[options.Split, typer.Option(help="The split to corrupt. The others are copied.")] = "test",
     images: options.Images = None,
     seed: options.Seed = 0,
+    force: options.Force = False,
 ) -> None:
     """Add noise, blur, weather or digital damage to an image, or to a dataset's test images."""
     from graphs.datasets.loading import is_dataset
@@ -75,9 +81,9 @@ def corrupt(
 
     damage = Corruption(corruption, severity, seed)
     if source.is_dir() or is_dataset(source):
-        out = corrupt_dataset(source, out, damage, split=split, images=images)
+        out = corrupt_dataset(source, out, damage, split=split, images=images, force=force)
     else:
-        corrupt_image(source, out, damage)
+        corrupt_image(source, out, damage, force=force)
     note(f"wrote {out}")
 
 

@@ -25,34 +25,35 @@ def plausibility(
     context: Annotated[bool, typer.Option(help="Show the model the graph's other triplets.")] = True,
     subsets: Annotated[bool, typer.Option(help="Also score the shot subsets of the first DATA's test split.")] = True,
     seed: options.Seed = 0,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Score how plausible BERT finds real and perturbed graphs."""
     from graphs.datasets.loading import dataset_files, load_dataset
-    from graphs.support.outputs import prepare_folder
+    from graphs.support.outputs import claimed
     from plausibility.language_model import LanguageModel
     from plausibility.report import PAGE, TABLE, print_scores, write_report
     from plausibility.scores import score_graphs, score_subsets
     from plausibility.selection import comparable_parts, real_subsets
 
     settings = Settings(limit=limit, all_nodes=all_nodes, context=context, seed=seed)
-    datasets = [load_dataset(path) for path in data]
-    parts = comparable_parts(datasets, split)
-    shots = real_subsets(datasets[0]) if subsets else {}
-    language_model = LanguageModel(model)
-    if out is not None:
-        prepare_folder(out, [PAGE, TABLE], inputs=[file for path in data for file in dataset_files(path)])
+    files, inputs = [out / PAGE, out / TABLE] if out else [], [file for path in data for file in dataset_files(path)]
+    with claimed(files, command="plausibility", force=force, inputs=inputs, source=dataset_files(data[0])):
+        datasets = [load_dataset(path) for path in data]
+        parts = comparable_parts(datasets, split)
+        shots = real_subsets(datasets[0]) if subsets else {}
+        language_model = LanguageModel(model)
 
-    scored = [
-        score_graphs(part, language_model, settings, name=f"{path} ({', '.join(sorted(set(part.split)))})")
-        for path, part in zip(data, parts, strict=True)
-    ]
-    scored_shots = score_subsets(shots, language_model, settings)
-    if as_json:
-        by_shot = {name: scores.summary() for name, scores in scored_shots.items()}
-        print_json({"model": model, "datasets": [scores.summary() for scores in scored], "subsets": by_shot})
-    else:
-        print_scores([*scored, *scored_shots.values()])
-    if out is not None:
-        write_report(out, scored, list(scored_shots.values()), model=model, settings=settings)
-        note(f"wrote {out / PAGE} and {out / TABLE}")
+        scored = [
+            score_graphs(part, language_model, settings, name=f"{path} ({', '.join(sorted(set(part.split)))})")
+            for path, part in zip(data, parts, strict=True)
+        ]
+        scored_shots = score_subsets(shots, language_model, settings)
+        if as_json:
+            by_shot = {name: scores.summary() for name, scores in scored_shots.items()}
+            print_json({"model": model, "datasets": [scores.summary() for scores in scored], "subsets": by_shot})
+        else:
+            print_scores([*scored, *scored_shots.values()])
+        if out is not None:
+            write_report(out, scored, list(scored_shots.values()), model=model, settings=settings)
+            note(f"wrote {out / PAGE} and {out / TABLE}")

@@ -11,10 +11,11 @@ from graphs.errors import InputError
 from graphs.formats import coco, psg
 from graphs.images.reading import with_true_sizes
 from graphs.support.console import note
-from graphs.support.files import refuse_overwrite, require_empty_folder
+from graphs.support.files import atomic_folder, refuse_inputs, require_empty_folder
+from graphs.support.outputs import claimed
 
 _FILE_IN_FOLDER = {"jsonl": GRAPH_FILE, "psg": "psg.json"}
-_WRITERS = {"jsonl": write_graphs, "coco": coco.write, "psg": psg.write}
+_WRITERS = {"jsonl": write_graphs, "psg": psg.write}
 
 
 def convert_dataset(
@@ -26,26 +27,33 @@ def convert_dataset(
     top_classes: int | None = None,
     top_predicates: int | None = None,
     images: Path | None = None,
+    force: bool = False,
 ) -> tuple[GraphSet, Path]:
     """Convert `data`, and return the graphs that were written and where they went."""
+    files = dataset_files(data)
+    inputs = [*files, only] if only else files
     if to == "coco":
         if out.suffix.lower() in (".json", ".jsonl"):
             raise InputError(f"{out}: the COCO style has a folder for each split, so name a folder to write")
-        require_empty_folder(out)
+        require_empty_folder(out, force=force)
     elif out.is_dir() or not out.suffix:
         out /= _FILE_IN_FOLDER[to]
-    refuse_overwrite(out, *dataset_files(data), *([only] if only else []))
 
-    graphs = read_dataset(data, images=images)
-    if str(out.resolve()) in graphs.image_path:
-        raise InputError(f"{out} is an image of this dataset; choose another output")
-    if only:
-        graphs = only_listed(graphs, only)
-    if top_classes or top_predicates:
-        graphs = most_frequent(graphs, classes=top_classes, predicates=top_predicates)
-    if to != "jsonl":
-        graphs = with_true_sizes(with_splits(graphs).require_labels(), keep_stated=True)
-        if unknown := int((graphs.image_size == 0).any(dim=1).sum()):
-            note(f"{unknown:,} images have no width and height, which other tools need; --images says where they are")
-    _WRITERS[to](graphs, out)
+    with claimed([] if to == "coco" else [out], command="convert", force=force, inputs=inputs, source=files):
+        graphs = read_dataset(data, images=images)
+        photos = graphs.image_path
+        if only:
+            graphs = only_listed(graphs, only)
+        if top_classes or top_predicates:
+            graphs = most_frequent(graphs, classes=top_classes, predicates=top_predicates)
+        if to != "jsonl":
+            graphs = with_true_sizes(with_splits(graphs).require_labels(), keep_stated=True)
+            if unknown := int((graphs.image_size == 0).any(dim=1).sum()):
+                note(f"{unknown:,} images have no width and height, which other tools need; --images can supply them")
+        if to == "coco":
+            with atomic_folder(out, force=force, inputs=[*inputs, *photos]) as scratch:
+                coco.write(graphs, scratch)
+        else:
+            refuse_inputs([out], photos)
+            _WRITERS[to](graphs, out)
     return graphs, out

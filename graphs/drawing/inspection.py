@@ -22,7 +22,8 @@ from graphs.drawing.pages import render_page
 from graphs.errors import InputError, nearest_names
 from graphs.images.reading import with_image_sizes
 from graphs.support.console import note, progress, some
-from graphs.support.files import refuse_overwrite, write_text
+from graphs.support.files import refuse_inputs, write_text
+from graphs.support.outputs import claimed
 
 # For each kind of file: how many graphs it shows by default, and at most.
 LIMITS = {".png": (1, 20), ".svg": (1, 20), ".html": (20, 500), ".graphml": (None, 20_000)}
@@ -40,37 +41,39 @@ def inspect_graphs(
     top: int | None = None,
     counts: Path | None = None,
     images: Path | None = None,
+    force: bool = False,
 ) -> None:
     """Write graphs of `data` to `out`, whose suffix gives the kind of file. docs/inspection.md has the options."""
     kind = out.suffix.lower()
     if kind not in LIMITS:
         raise InputError(f"{out}: the name must end in one of {', '.join(LIMITS)}")
-    refuse_overwrite(out, *(file for path in (data, truth, counts) if path for file in dataset_files(path)))
-    graphs = read_dataset(data, images=images)
-    true = read_dataset(truth, images=images).require_labels() if truth else None
-    refuse_overwrite(out, *map(Path, graphs.image_path + (true.image_path if true else [])))
+    inputs = [file for path in (data, truth, counts) if path for file in dataset_files(path)]
+    with claimed([out], command="inspect", force=force, inputs=inputs):
+        graphs = read_dataset(data, images=images)
+        true = read_dataset(truth, images=images).require_labels() if truth else None
+        refuse_inputs([out], graphs.image_path + (true.image_path if true else []))
 
-    known = _completed(graphs, true) if true else graphs
-    candidates = with_splits(known).require_split(split) if split else known
-    chosen = _with_ids(candidates, ids) if ids else _first(candidates, limit or LIMITS[kind][0])
-    _refuse_too_many(chosen, out)
-    if counts:
-        reference = load_dataset(counts).require_labels()
-        reference.require_split("train")
-    else:
-        reference = true or graphs
-    marks = _marks(chosen, true, reference)
-
-    shown = zip(progress(chosen, "Inspecting"), marks, strict=True)
-    if kind == ".graphml":
-        write_graphml((marked_network(graph, top=top, **mark) for graph, mark in shown), out)
-    else:
-        _check_images(chosen)
-        drawings = (Drawing.of(graph, top=top, **mark) for graph, mark in shown)
-        if kind == ".html":
-            write_text(out, _page(drawings, data, truth, total=len(graphs)))
+        known = _completed(graphs, true) if true else graphs
+        candidates = with_splits(known).require_split(split) if split else known
+        chosen = _with_ids(candidates, ids) if ids else _first(candidates, limit or LIMITS[kind][0])
+        _refuse_too_many(chosen, out)
+        if counts:
+            reference = load_dataset(counts).require_labels()
+            reference.require_split("train")
         else:
-            write_picture(drawings, out)
+            reference = true or graphs
+        marks = _marks(chosen, true, reference)
+
+        shown = zip(progress(chosen, "Inspecting"), marks, strict=True)
+        if kind == ".graphml":
+            write_graphml((marked_network(graph, top=top, **mark) for graph, mark in shown), out)
+        else:
+            _check_images(chosen)
+            drawings = (Drawing.of(graph, top=top, **mark) for graph, mark in shown)
+            if kind == ".html":
+                write_text(out, _page(drawings, data, truth, total=len(graphs)))
+            else:
+                write_picture(drawings, out)
     others = "; --id, --split and --limit choose others" if len(chosen) < len(candidates) and not ids else ""
     note(f"wrote {len(chosen):,} of {len(graphs):,} graphs to {out}{others}")
 

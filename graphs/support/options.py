@@ -15,4 +15,7 @@ Counts = Annotated[Path | None, typer.Option(metavar="DATA", help="Count trainin
 Vectors = Annotated[str, typer.Option(help=VECTORS_HELP)]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seed of all that is random.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Also replace files that this command did not write, or that were edited.")
+]
 CORRUPTION_HELP = "One of the 20 corruptions, such as gaussian_noise, motion_blur or fog. Any other name lists them."

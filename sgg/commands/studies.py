@@ -34,11 +34,12 @@ def robustness(
     seed: options.Seed = 0,
     images: options.Images = None,
     device: DeviceOption = "auto",
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Evaluate runs on clean and corrupted images. After an interruption, the same command goes on."""
     from graphs.datasets.loading import dataset_files, load_for_scoring
-    from graphs.support.outputs import prepare_folder
+    from graphs.support.outputs import claimed
     from sgg import load
     from sgg.studies.page import print_results
     from sgg.studies.robustness import Plan, Robustness
@@ -48,16 +49,17 @@ def robustness(
     plan = Plan.of(task or ["predcls", "sgcls"], corruption or [], severity or [], curve or [], seed)  # type: ignore[arg-type]
     for name in plan.tasks:
         require_choice("--task", name, Task)
-    loaded = [(str(path), load(path, device=device)) for path in runs]
-    if not task and any(run.predictor.tasks == ("sgdet",) for _, run in loaded):
-        plan = replace(plan, tasks=["sgdet"])
-    truth = load_for_scoring(data, split, images=images).require_split(split)
-    if not len(truth.edge_type):
-        raise InputError(f"{truth.source}: the {split} split has no relation to find")
-    study = Robustness(loaded, plan, Trials(truth, out / "matches"), seed)
-    prepare_folder(out, FILES, inputs=dataset_files(data))
-    results = {"split": split, **study.measure()}
-    write_report(out, study, results)
+    source = dataset_files(data)
+    with claimed([out / name for name in FILES], command="robustness", force=force, inputs=source, source=source):
+        loaded = [(str(path), load(path, device=device)) for path in runs]
+        if not task and any(run.predictor.tasks == ("sgdet",) for _, run in loaded):
+            plan = replace(plan, tasks=["sgdet"])
+        truth = load_for_scoring(data, split, images=images).require_split(split)
+        if not len(truth.edge_type):
+            raise InputError(f"{truth.source}: the {split} split has no relation to find")
+        study = Robustness(loaded, plan, Trials(truth, out / "matches"), seed)
+        results = {"split": split, **study.measure()}
+        write_report(out, study, results)
     print_results(results, main_tables(results), as_json=as_json)
     note(f"wrote {out / PAGE}, with JSON and CSV beside it")
 
@@ -72,22 +74,26 @@ def fidelity(
     seed: options.Seed = 0,
     images: options.Images = None,
     device: DeviceOption = "auto",
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Measure how like real features those of a run's generator are, and draw both."""
     from graphs.datasets.loading import dataset_files, load_for_scoring
-    from graphs.support.outputs import prepare_folder
+    from graphs.support.files import refuse_inputs
+    from graphs.support.outputs import claimed
     from sgg import load
     from sgg.studies.fidelity import Fidelity, box_fidelity
     from sgg.studies.fidelity_report import FILES, PAGE, tables, write_report
     from sgg.studies.page import print_results
 
-    loaded, dataset = load(run, device=device), load_for_scoring(data, split, images=images)
-    study = Fidelity.of(loaded, dataset, split=split, seed=seed)
-    prepare_folder(out, FILES, inputs=dataset_files(data))
-    results = {"split": split, **study.scores()}
-    results |= {"boxes": box_fidelity(loaded, dataset, split=split, seed=seed)} if boxes else {}
-    write_report(out, study, results)
+    files, source = [out / name for name in FILES], dataset_files(data)
+    with claimed(files, command="fidelity", force=force, inputs=source, source=source):
+        loaded, dataset = load(run, device=device), load_for_scoring(data, split, images=images)
+        refuse_inputs(files, dataset.image_path)
+        study = Fidelity.of(loaded, dataset, split=split, seed=seed)
+        results = {"split": split, **study.scores()}
+        results |= {"boxes": box_fidelity(loaded, dataset, split=split, seed=seed)} if boxes else {}
+        write_report(out, study, results)
     print_results(results, tables(results), as_json=as_json)
     note(f"wrote {out / PAGE}, with JSON and pictures beside it")
 
@@ -111,10 +117,11 @@ def experiment(
     ] = None,
     images: options.Images = None,
     device: DeviceOption = "auto",
+    force: options.Force = False,
 ) -> None:
     """Train and evaluate what an experiment lacks, and report means, spreads and intervals."""
     from graphs.datasets.loading import dataset_files, load_dataset
-    from graphs.support.outputs import prepare_folder
+    from graphs.support.outputs import claimed
     from sgg.settings.settings import read_toml
     from sgg.studies.experiments.file import Experiment
     from sgg.studies.experiments.folds import Folds
@@ -126,17 +133,18 @@ def experiment(
     overrides = {str(config): read_toml(config) if config else {}, "options": {"vectors": vectors} if vectors else {}}
     plan = Experiment.read(file, preset=preset, overrides=overrides, seeds=seed or ())
     plan = replace(plan, split=split or plan.split, folds=None if split else folds or plan.folds)
-    variants, dataset = plan.only(only or ()), load_dataset(data, images=images)
-    laboratory = (
-        Folds(dataset, out, count=plan.folds, device=device)
-        if plan.folds
-        else Laboratory(dataset, out, split=plan.split, device=device)
-    )
     names = report_names(file.stem, plan, is_selection=bool(only or seed))
-    prepare_folder(out, names, inputs=[file, *dataset_files(data)])
-    rows = laboratory.run(variants)
-    scored = f"{laboratory.held_out.description} ({data.resolve().name})"
-    write_report([out / name for name in names], plan, rows, scored=scored)
+    files, source = [out / name for name in names], [file, *dataset_files(data)]
+    with claimed(files, command="experiment", force=force, inputs=[*source, config or file], source=source):
+        variants, dataset = plan.only(only or ()), load_dataset(data, images=images)
+        laboratory = (
+            Folds(dataset, out, count=plan.folds, device=device)
+            if plan.folds
+            else Laboratory(dataset, out, split=plan.split, device=device)
+        )
+        rows = laboratory.run(variants)
+        scored = f"{laboratory.held_out.description} ({data.resolve().name})"
+        write_report(files, plan, rows, scored=scored)
     print_experiment(plan, rows)
     note(f"wrote {', '.join(names)} in {out}")
     if absent := {variant.baseline for variant in variants.values()} - variants.keys():

@@ -28,11 +28,12 @@ def sweep(
     model: Model = DEFAULT_MODEL,
     limit: Annotated[int, typer.Option(min=1, help="BERT scores a seeded sample of this many test graphs.")] = 500,
     seed: options.Seed = 0,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Compare Rand, Neigh and GraphN at each α by hit rate and plausibility, without training."""
     from graphs.datasets.loading import dataset_files, load_dataset
-    from graphs.support.outputs import prepare_folder
+    from graphs.support.outputs import claimed
     from graphs.text.word_vectors import embed_names
     from plausibility.language_model import LanguageModel
     from plausibility.scores import score_subsets
@@ -40,23 +41,24 @@ def sweep(
     from sgg.sweep.measure import measure_hit_rates, measure_plausibility
     from sgg.sweep.report import FILES, print_sweep, write_sweep
 
-    dataset = load_dataset(data).require_labels().with_true_labels()
-    dataset.require_split("train")
-    test = dataset.require_split("test")
-    embedded = embed_names(dataset.vocabulary.objects, vectors)
-    language_model = LanguageModel(model) if plausibility else None
-    prepare_folder(out, FILES, inputs=[Path(vectors), *dataset_files(data)])
+    files, source = [out / name for name in FILES], dataset_files(data)
+    with claimed(files, command="sweep", force=force, inputs=[vectors, *source], source=source):
+        dataset = load_dataset(data).require_labels().with_true_labels()
+        dataset.require_split("train")
+        test = dataset.require_split("test")
+        embedded = embed_names(dataset.vocabulary.objects, vectors)
+        language_model = LanguageModel(model) if plausibility else None
 
-    seeds = range(seed, seed + repeats)
-    trials = measure_hit_rates(dataset, embedded, alphas=alphas or PAPER_ALPHAS, fraction=fraction, seeds=seeds)
-    real = {}
-    if language_model is not None:
-        settings = Settings(limit=limit, seed=seed)
-        real = score_subsets(real_subsets(dataset) | {"all": test}, language_model, settings)
-        for trial in trials:
-            trial.plausibility = measure_plausibility(trial, dataset, embedded, language_model, settings)
+        seeds = range(seed, seed + repeats)
+        trials = measure_hit_rates(dataset, embedded, alphas=alphas or PAPER_ALPHAS, fraction=fraction, seeds=seeds)
+        real = {}
+        if language_model is not None:
+            settings = Settings(limit=limit, seed=seed)
+            real = score_subsets(real_subsets(dataset) | {"all": test}, language_model, settings)
+            for trial in trials:
+                trial.plausibility = measure_plausibility(trial, dataset, embedded, language_model, settings)
 
-    written = write_sweep(out, trials, real)
+        written = write_sweep(out, trials, real)
     if as_json:
         by_subset = {key: scores.summary() for key, scores in real.items()}
         print_json({"methods": [trial.summary() for trial in trials], "real": by_subset})

@@ -134,7 +134,8 @@ def test_the_page_is_self_contained_and_escapes_names(cli, tmp_path):
     [
         (["--out", "out.pdf"], ".png, .svg, .html, .graphml"),
         (["--out", "out.png", "--id", "cc"], "the id 'cc'; the nearest are 'c'"),
-        (["--out", "photo.png"], "is an input"),
+        (["--out", "photo.png"], "did not write it"),
+        (["--out", "photo.png", "--force"], "is an input"),
         (["--out", "out.png", "--truth", "other.jsonl"], "has none of the ids"),
         (["--out", "out.png", "--counts", "other.jsonl"], "has no train split"),
     ],

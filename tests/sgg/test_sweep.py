@@ -73,7 +73,7 @@ def test_without_plausibility_no_model_is_loaded(cli, folder, tmp_path):
     options = "--vectors", folder / "vectors.txt", "--model", tmp_path, "--no-plausibility", "--repeats", 1
     outcome = cli("sweep", folder, "--out", tmp_path, *options)
     assert outcome.status == 0 and "GraphN, α = 20" in outcome.out
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["hit_rates.png", "sweep.csv"]
+    assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["hit_rates.png", "sweep.csv"]
 
 
 def test_a_sweep_needs_a_test_split(cli, folder, tmp_path):
