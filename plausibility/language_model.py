@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from graphs.errors import InputError
-from graphs.support.hub import loading
+from graphs.support.hub import pretrained
 from plausibility.encoding import Encoded, Encoder
 from plausibility.queries import Query
 from plausibility.settings import DEFAULT_MODEL
@@ -33,9 +33,8 @@ class LanguageModel:
     def __init__(self, name: str = DEFAULT_MODEL) -> None:
         from transformers import AutoModelForMaskedLM, AutoTokenizer
 
-        with loading(name):
-            model, report = AutoModelForMaskedLM.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
-            self._tokenizer = AutoTokenizer.from_pretrained(name)
+        model, report = pretrained(AutoModelForMaskedLM, name, dtype=torch.float32, output_loading_info=True)
+        self._tokenizer = pretrained(AutoTokenizer, name)
         if report["missing_keys"]:  # transformers has filled them at random
             raise InputError(f"the model {name!r} has no trained head for masked words; try {DEFAULT_MODEL}")
         tokenizer = self._tokenizer

@@ -4,6 +4,13 @@ import torch
 from torch import Tensor
 
 MIN_IOU = 0.5  # from this overlap on, a predicted box counts as a true one
+AS_FRACTIONS = (
+    "the boxes lie between 0 and 1, like fractions of the image; they must be in pixels, so multiply them by its size"
+)
+AS_SIDES = (
+    "they may be x, y, width, height, or have reversed corners, as when drawn from the right or the bottom, "
+    "but must be left, top, right, bottom"
+)
 
 
 def to_unit(boxes: Tensor, image_size: Tensor) -> Tensor:
@@ -48,19 +55,34 @@ def iou(first: Tensor, second: Tensor) -> Tensor:
     return shared / (area(first) + area(second) - shared).clamp(min=torch.finfo(shared.dtype).tiny)
 
 
+def ordered(boxes: Tensor) -> Tensor:
+    """The same rectangles, from whichever corner they were drawn."""
+    return torch.cat([torch.minimum(boxes[:, :2], boxes[:, 2:]), torch.maximum(boxes[:, :2], boxes[:, 2:])], dim=1)
+
+
+def is_inverted(boxes: Tensor) -> Tensor:
+    return (boxes[:, 2:] < boxes[:, :2]).any(dim=1)
+
+
+def is_fraction(boxes: Tensor) -> Tensor:
+    """[N] whether a box looks like fractions of its image, which may overshoot."""
+    return (boxes.abs() <= 1.5).all(dim=1) & (boxes != boxes.round()).any(dim=1)
+
+
 def misread_boxes(boxes: Tensor) -> tuple[int, str] | None:
     """A telling row and the likely cause, if these boxes seem to follow another convention than ours.
 
     Real datasets hold a few inverted boxes; as x, y, width, height, most boxes would be.
     """
-    if len(boxes) and boxes.min() >= 0 and 0 < boxes.max() <= 1:
-        return 0, "all boxes lie between 0 and 1; they must be in pixels, so multiply them by the image's size"
-    inverted = (boxes[:, 2:] < boxes[:, :2]).any(dim=1)
+    fractions, inverted = is_fraction(boxes), is_inverted(boxes)
+    if fractions.sum() > 0.2 * len(boxes) or (len(boxes) and boxes.min() >= 0 and 0 < boxes.max() <= 1):
+        return int(fractions.int().argmax()), AS_FRACTIONS
     if inverted.sum() > 0.2 * len(boxes):
         row = int(inverted.nonzero()[0])
-        box = ", ".join(f"{value:g}" for value in boxes[row].tolist())
-        return row, (
-            f"{int(inverted.sum())} of {len(boxes)} boxes end before they start, such as [{box}]; "
-            "they look like x, y, width, height, but must be left, top, right, bottom"
-        )
+        counted = f"{int(inverted.sum())} of {len(boxes)} boxes"
+        return row, f"{counted} end before they start, such as {box_text(boxes[row])}; {AS_SIDES}"
     return None
+
+
+def box_text(box: Tensor) -> str:
+    return f"[{', '.join(f'{value:g}' for value in box.tolist())}]"

@@ -17,7 +17,8 @@ from pydantic import ConfigDict, Field, StringConstraints, TypeAdapter, Validati
 from torch import Tensor
 from typing_extensions import TypedDict
 
-from graphs.core.boxes import misread_boxes
+from graphs.core.boxes import misread_boxes, ordered
+from graphs.core.frames import foreign_meaning
 from graphs.core.graph_set import GraphSet
 from graphs.core.record_form import Record, graph_record, row_records
 from graphs.core.vocabulary import UNLABELLED, Vocabulary, name_key, positions, renumber
@@ -108,6 +109,10 @@ class GraphSetBuilder:
                     f"{self._source}, {place}: relations[{row}].{role} is {column[row]}, "
                     f"but there are {len(objects)} objects, numbered from 0"
                 )
+        extras = _unknown_keys(line)
+        for row, item in enumerate([line, *objects] if extras else [], start=-1):
+            if fault := foreign_meaning(item):
+                raise InputError(f"{self._source}, {place}: {f'objects[{row}]: ' * (row >= 0)}{fault}")
         self._boxes.fromlist([value for item in objects for value in item["box"]])
         self._labels.fromlist([self._objects[item.get("label")] for item in objects])
         self._originals.fromlist([self._objects[item.get("original")] for item in objects])
@@ -123,9 +128,11 @@ class GraphSetBuilder:
         self._paths.append(image and os.path.normpath(os.path.join(self._image_folder, image)))  # noqa: PTH118
         self._splits.append(SPLIT_OF_NAME[name_key(line.get("split") or "")])
         self._sizes.extend((line.get("width") or 0, line.get("height") or 0))
-        self._extras.append(_unknown_keys(line))
+        self._extras.append(extras)
 
     def build(self) -> GraphSet:
+        """The graphs, with each box's corners in order. Boxes that `misread_boxes` objects to stay as they came."""
+        boxes = _tensor(self._boxes).view(-1, 4)
         labels, kinds = _tensor(self._labels), _tensor(self._kinds)
         objects, object_index = self._objects.merged(labels)
         predicates, predicate_index = self._predicates.merged(kinds)
@@ -140,7 +147,7 @@ class GraphSetBuilder:
             extras=self._extras,
             image_size=_tensor(self._sizes).view(-1, 2),
             node_ptr=node_ptr,
-            boxes=_tensor(self._boxes).view(-1, 4),
+            boxes=boxes if misread_boxes(boxes) else ordered(boxes),
             y=renumber(labels, object_index),
             score=_tensor(self._scores),
             original=renumber(_tensor(self._originals), object_index),

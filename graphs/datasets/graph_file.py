@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic_core import from_json
 
+from graphs.core.frames import refuse_oversized
 from graphs.core.graph_set import GraphSet
 from graphs.core.records import GraphSetBuilder, to_records
 from graphs.errors import InputError
@@ -14,25 +15,31 @@ from graphs.support.files import atomic, relative_path
 
 MAX_LINE_LENGTH = 2**24
 MAX_ARRAY_LENGTH = 2**27  # an array is held in memory whole
+_RELATION_KEYS = {"relations", "relation", "relationships", "rels", "edges", "links", "triplets", "triples"}
 
 
 def read_graphs(path: Path | str) -> GraphSet:
     """Read a graph file as it stands: nothing is dropped, renumbered or given a split."""
     path = Path(path)
     builder = GraphSetBuilder(str(path), image_folder=path.parent)
+    misnamed: dict[str, str] = {}
     try:
         for place, record in _records(path):
-            if isinstance(record, dict) and record and not record.keys() & {"id", "objects", "relations"}:
-                raise InputError(
-                    f"{path}, {place}: not a graph, which has an id, objects and relations; it has "
-                    f"{some(list(record))}. Other formats are known by their published file names"
-                )
+            if isinstance(record, dict) and (part := _misnamed_part(record)):
+                fault = f"{path}, {place}: not a graph, which has an id, objects and relations; it has "
+                misnamed.setdefault(part, fault + some(list(record), 8))
+                if not record.keys() & {"id", "objects", "relations"}:
+                    raise InputError(fault + some(list(record), 8))
             builder.add(record, place)
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; a graph file is JSON Lines, saved as UTF-8") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    return builder.build_checked()
+    graphs = builder.build_checked()
+    for part, found in (("objects", graphs.y), ("relations", graphs.edge_type)):
+        if part in misnamed and not len(found):
+            raise InputError(misnamed[part])
+    return refuse_oversized(graphs)
 
 
 def write_graphs(graphs: GraphSet | Iterable[GraphSet], path: Path | str) -> None:
@@ -48,6 +55,17 @@ def write_graphs(graphs: GraphSet | Iterable[GraphSet], path: Path | str) -> Non
                 if "image" in record:
                     record["image"] = relative_path(record["image"], folder)
                 file.write(json.dumps(record, ensure_ascii=False) + "\n")
+
+
+def _misnamed_part(record: dict[str, object]) -> str | None:
+    """The part, objects or relations, that the record lacks and seems to hold under another key."""
+    if "objects" not in record:
+        others = [value for key, value in record.items() if key not in ("id", "width", "height", "split", "relations")]
+        holds_rows = any(isinstance(value, list) and value and isinstance(value[0], list | dict) for value in others)
+        return "objects" if holds_rows or (others and not {"id", "image"} <= record.keys()) else None
+    if "relations" not in record and any(record[key] for key in record if key.lower() in _RELATION_KEYS):
+        return "relations"
+    return None
 
 
 def _records(path: Path) -> Iterator[tuple[str, object]]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from graphs.core.frames import refuse_oversized
 from graphs.core.graph_set import GraphSet
 from graphs.datasets.graph_file import read_graphs
 from graphs.datasets.splits import with_splits, with_validation
@@ -46,7 +47,10 @@ def read_dataset(path: Path | str, *, images: Path | str | None = None) -> Graph
         graphs = with_images_from(graphs, Path(images))
     elif published:
         graphs = with_images_nearby(graphs, published.folder)
-    return published.format.to_pixels(with_true_sizes(graphs)) if published else graphs
+    if not published:
+        return graphs
+    graphs = with_true_sizes(graphs, wrong_share=published.format.wrong_sizes)
+    return refuse_oversized(published.format.to_pixels(graphs))
 
 
 def load_dataset(path: Path | str, *, images: Path | str | None = None, transform: Any = None) -> GraphSet:

@@ -121,7 +121,7 @@ def _flaws(graphs: GraphSet) -> dict[str, int]:
     return {
         "self_relations": int((subjects == targets).sum()),
         "repeated_relations": len(subjects) - len(distinct_rows),
-        "boxes_without_area": int((area(graphs.boxes) == 0).sum()),
+        "boxes_without_area": int((area(graphs.boxes.clamp(min=0)) == 0).sum()),
         "boxes_that_leave_the_image": int(outside.any(dim=1).sum()),
         "objects_without_a_label": int((graphs.y == UNLABELLED).sum()),
         "graphs_without_relations": int((graphs.edge_ptr.diff() == 0).sum()),

@@ -14,17 +14,21 @@ from graphs.formats.reading import (
     BACKGROUND,
     Names,
     Reading,
-    corners,
+    bbox_corners,
     load_json,
     other_keys,
     parsing,
     relation,
     stored_size,
+    written_keys,
 )
 from graphs.support.console import progress
 from graphs.support.files import atomic_folder, relative_path
 
 FILE_NAME = "_annotations.coco.json"
+_IMAGE_KEYS = {"file_name", "graph_id"}
+_OBJECT_KEYS = {"id", "image_id", "category_id", "bbox", "bbox_mode"}
+_RELATION_KEYS = {"id", "image_id", "subject_id", "object_id", "predicate_id"}
 
 
 @dataclass
@@ -47,7 +51,7 @@ def read(folder: Path, annotations: list[Path]) -> GraphSet:
             with reading.entry(file, f"images[{number}]") as record:
                 name = image.entry.get("file_name")
                 record.update(
-                    other_keys(image.entry, {"file_name", "graph_id"}) | stored_size(image.entry),
+                    other_keys(image.entry, _IMAGE_KEYS) | stored_size(image.entry),
                     id=f"{split_name}-" * ids_restart + _graph_id(image.entry),
                     image=name and str(split_folder / name),
                     split=split,
@@ -94,9 +98,8 @@ def _read_images(file: Path) -> list[_Image]:
             image = image_of(item)
             if image.node_of.setdefault(item["id"], len(image.objects)) != len(image.objects):
                 raise ValueError(f"repeats the id {item['id']!r}")
-            box = corners(item["bbox"])
-            implied = [key for key, value in _implied(*map(float, item["bbox"][2:])).items() if item.get(key) == value]
-            others = other_keys(item, {"id", "image_id", "category_id", "bbox", *implied})
+            box = bbox_corners(item, usual_mode="xywh")
+            others = other_keys(item, _OBJECT_KEYS | _as_implied(item, *map(float, item["bbox"][2:])))
             image.objects.append(others | {"label": classes[item["category_id"]], "box": box})
     for number in range(len(rows)):
         with parsing(file, f"rel_annotations[{number}]"):
@@ -107,7 +110,7 @@ def _read_images(file: Path) -> list[_Image]:
                     raise ValueError(f"{key} is {row[key]!r}, which is not the id of an annotation of its image")
             if row["predicate_id"] not in unrelated:
                 subject, target = image.node_of[row["subject_id"]], image.node_of[row["object_id"]]
-                others = other_keys(row, {"id", "image_id", "subject_id", "object_id", "predicate_id"})
+                others = other_keys(row, _RELATION_KEYS)
                 image.relations.append(others | relation(subject, target, predicates[row["predicate_id"]]))
     return list(images.values())
 
@@ -115,6 +118,10 @@ def _read_images(file: Path) -> list[_Image]:
 def _implied(width: float, height: float) -> Record:
     """The keys that COCO's tools require of an annotation, as they are for a plain box."""
     return {"area": width * height, "iscrowd": 0}
+
+
+def _as_implied(item: Record, width: float, height: float) -> set[str]:
+    return {key for key, value in _implied(width, height).items() if item.get(key) == value}
 
 
 def write(graphs: GraphSet, folder: Path) -> None:
@@ -153,7 +160,8 @@ def _content(graphs: GraphSet, numbers: dict[str, int], file_names: dict[str, st
     rows: list[Record] = []
     for record in to_records(graphs):
         image_id, first = numbers[record["id"]], len(items) + 1
-        images.append(other_keys(record, {"image", "split", "objects", "relations"}) | {"id": image_id})
+        others = written_keys(record, {"image", "split", "objects", "relations"}, taken=_IMAGE_KEYS)
+        images.append(others | {"id": image_id})
         if str(image_id) != record["id"]:
             images[-1]["graph_id"] = record["id"]
         if "image" in record:
@@ -164,7 +172,7 @@ def _content(graphs: GraphSet, numbers: dict[str, int], file_names: dict[str, st
             items.append(
                 {
                     **_implied(width, height),
-                    **other_keys(item, {"label", "box"}),
+                    **written_keys(item, {"label", "box"}, taken=_OBJECT_KEYS | _as_implied(item, width, height)),
                     "id": len(items) + 1,
                     "image_id": image_id,
                     "category_id": class_id[item["label"]],
@@ -174,7 +182,7 @@ def _content(graphs: GraphSet, numbers: dict[str, int], file_names: dict[str, st
         for row in record["relations"]:
             rows.append(
                 {
-                    **other_keys(row, {"subject", "predicate", "object"}),
+                    **written_keys(row, {"subject", "predicate", "object"}, taken=_RELATION_KEYS),
                     "id": len(rows) + 1,
                     "image_id": image_id,
                     "subject_id": first + row["subject"],

@@ -5,10 +5,21 @@ from pathlib import Path
 
 from graphs.core.graph_set import GraphSet
 from graphs.core.records import Record, id_text, to_records
-from graphs.formats.reading import Names, Reading, load_json, other_keys, parsing, relation, stored_size
+from graphs.formats.reading import (
+    Names,
+    Reading,
+    bbox_corners,
+    load_json,
+    other_keys,
+    parsing,
+    relation,
+    stored_size,
+    written_keys,
+)
 from graphs.support.files import relative_path, write_text
 
-_IMAGE_KEYS = {"image_id", "file_name", "annotations", "segments_info", "relations"}
+_IMAGE_KEYS = {"image_id", "file_name", "annotations", "segments_info", "relations", "relation_keys"}
+_OBJECT_KEYS = {"bbox", "bbox_mode", "category_id"}
 
 
 def read(folder: Path, annotations: list[Path]) -> GraphSet:
@@ -25,20 +36,24 @@ def read(folder: Path, annotations: list[Path]) -> GraphSet:
     for number, image in enumerate(images):
         with reading.entry(file, f"data[{number}]") as record:
             objects = [
-                other_keys(item, {"bbox", "bbox_mode", "category_id"})
-                | {"label": classes[item["category_id"]], "box": item["bbox"]}
+                other_keys(item, _OBJECT_KEYS)
+                | {"label": classes[item["category_id"]], "box": bbox_corners(item, usual_mode="xyxy")}
                 for item in image["annotations"]
             ]
             if "pan_seg_file_name" in image:  # segments mean something only beside their mask
                 for item, segment in zip(objects, image["segments_info"], strict=True):
                     item["segment"] = other_keys(segment, {"category_id"})
+            # `relation_keys` is ours: a row has no room for a score.
+            rows = zip(image["relations"], image.get("relation_keys") or [{}] * len(image["relations"]), strict=True)
             record.update(
                 other_keys(image, _IMAGE_KEYS) | stored_size(image),
                 id=image["image_id"],
                 image=image.get("file_name"),
                 split=split_of.get(id_text(image["image_id"]), "train"),
                 objects=objects,
-                relations=[relation(subject, target, predicates[kind]) for subject, target, kind in image["relations"]],
+                relations=[
+                    keys | relation(subject, target, predicates[kind]) for (subject, target, kind), keys in rows
+                ],
             )
     unmatched = split_of.keys() - {id_text(image["image_id"]) for image in images}
     reading.left_out["test or val ids that no image has"] = len(unmatched)
@@ -59,13 +74,19 @@ def write(graphs: GraphSet, file: Path) -> None:
     folder = file.parent.resolve()
 
     def entry(record: Record) -> Record:
-        objects = record["objects"]
+        objects, has_masks = record["objects"], "pan_seg_file_name" in record
+        object_keys = {"label", "box", "segment"} if has_masks else {"label", "box"}
+        relation_keys = [
+            {key: row[key] for key in row if key not in ("subject", "predicate", "object")}
+            for row in record["relations"]
+        ]
         return {
-            **other_keys(record, {"id", "image", "split", "objects", "relations"}),
+            **written_keys(record, {"id", "image", "split", "objects", "relations"}, taken=_IMAGE_KEYS),
+            **({"relation_keys": relation_keys} if any(relation_keys) else {}),
             "image_id": record["id"],
             **({"file_name": relative_path(record["image"], folder)} if "image" in record else {}),
             "annotations": [
-                other_keys(item, {"label", "box", "segment"})
+                written_keys(item, object_keys, taken=_OBJECT_KEYS)
                 | {"bbox": item["box"], "category_id": class_id[item["label"]]}
                 for item in objects
             ],

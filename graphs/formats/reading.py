@@ -17,6 +17,7 @@ from graphs.errors import InputError
 from graphs.support.console import note
 
 BACKGROUND = "__background__"
+SET_ASIDE = "graph_keys"  # holds the keys of ours that a written format has no room for
 
 
 class Names(dict[Any, str]):
@@ -108,6 +109,17 @@ def corners(box: Iterable[float]) -> list[float]:
     return [left, top, left + width, top + height]
 
 
+def bbox_corners(item: Mapping[str, Any], *, usual_mode: str) -> list[float]:
+    """The corners of an annotation's `bbox`, which Detectron2's `bbox_mode` may say is not as usual."""
+    given = item.get("bbox_mode")
+    mode = str({None: usual_mode, 0: "xyxy", 1: "xywh"}.get(given, given)).lower().removeprefix("boxmode.")
+    if mode not in ("xyxy", "xyxy_abs", "xywh", "xywh_abs"):
+        raise ValueError(f"bbox_mode is {given!r}; only 0 (corners) and 1 (x, y, width, height) are read, in pixels")
+    if len(item["bbox"]) != 4:
+        raise ValueError(f"bbox has {len(item['bbox'])} numbers, not 4; rotated boxes are not supported")
+    return corners(item["bbox"]) if mode.startswith("xywh") else item["bbox"]
+
+
 def relation(subject: int, target: int, predicate: str) -> Record:
     return {"subject": subject, "predicate": predicate, "object": target}
 
@@ -118,5 +130,14 @@ def stored_size(entry: Mapping[str, Any]) -> Record:
 
 
 def other_keys(entry: Mapping[str, Any], known: Collection[str]) -> Record:
-    """What an entry holds besides the `known` keys, without empty lists."""
-    return {key: value for key, value in entry.items() if key not in known and value != []}
+    """What an entry holds besides the `known` keys, without empty lists, and what `written_keys` set aside."""
+    others = {key: value for key, value in entry.items() if key not in known and value != []}
+    set_aside = others.pop(SET_ASIDE, {})
+    return others | set_aside
+
+
+def written_keys(record: Mapping[str, Any], known: Collection[str], *, taken: Collection[str]) -> Record:
+    """A record's other keys, so that `other_keys` reads them all back from a format that has `taken` some names."""
+    others = {key: value for key, value in record.items() if key not in known}
+    aside = {key: value for key, value in others.items() if key in taken or key == SET_ASIDE or value == []}
+    return {key: value for key, value in others.items() if key not in aside} | ({SET_ASIDE: aside} if aside else {})

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphs.core.graph_set import GraphSet
+from graphs.errors import InputError
 from graphs.formats import coco, gqa, gqa200, psg, vg150, visual_genome, vrd
+
+_FEW = 0.05  # Visual Genome, and what derives from it, was published with a few wrong sizes
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class Format:
         companions: The other files that are needed, each as its alternative names, the preferred one first.
         optional: Files that follow the companions if they are there.
         to_pixels: Runs once the images have given their true sizes.
+        wrong_sizes: The share of the stated sizes that may differ from the images' own, while the boxes still fit.
     """
 
     name: str
@@ -26,6 +30,7 @@ class Format:
     companions: tuple[tuple[str, ...], ...] = ()
     optional: tuple[str, ...] = ()
     to_pixels: Callable[[GraphSet], GraphSet] = lambda graphs: graphs
+    wrong_sizes: float = 0
 
     def __str__(self) -> str:
         needed = " and ".join(names[-1] for names in self.companions)
@@ -39,14 +44,25 @@ FORMATS = (
         ("VG-SGG-with-attri.h5", "VG-SGG.h5"),
         (("VG-SGG-dicts-with-attri.json", "VG-SGG-dicts.json"), ("image_data.json",)),
         to_pixels=vg150.to_pixels,
+        wrong_sizes=1,
     ),
-    Format("GQA200", gqa200.read, ("GQA_200_Train.json", "GQA_200_Test.json"), (("GQA_200_ID_Info.json",),)),
-    Format("GQA", gqa.read, ("train_sceneGraphs.json", "val_sceneGraphs.json")),
+    Format(
+        "GQA200",
+        gqa200.read,
+        ("GQA_200_Train.json", "GQA_200_Test.json"),
+        (("GQA_200_ID_Info.json",),),
+        wrong_sizes=_FEW,
+    ),
+    Format("GQA", gqa.read, ("train_sceneGraphs.json", "val_sceneGraphs.json"), wrong_sizes=_FEW),
     Format(
         "VRD", vrd.read, ("annotations_train.json", "annotations_test.json"), (("objects.json",), ("predicates.json",))
     ),
     Format(
-        "Visual Genome", visual_genome.read, ("scene_graphs.json", "relationships.json"), optional=("image_data.json",)
+        "Visual Genome",
+        visual_genome.read,
+        ("scene_graphs.json", "relationships.json"),
+        optional=("image_data.json",),
+        wrong_sizes=_FEW,
     ),
     Format("PSG", psg.read, ("psg.json",)),
     Format("COCO-style", coco.read, (coco.FILE_NAME, f"*/{coco.FILE_NAME}")),
@@ -64,7 +80,10 @@ class Published:
     missing: list[str]  # the companions that are not there
 
     def read(self) -> GraphSet:
-        return self.format.read(self.folder, self.annotations, *self.companions)
+        try:
+            return self.format.read(self.folder, self.annotations, *self.companions)
+        except InputError as error:
+            raise InputError(f"{error}. {self.annotations[0].name} was read as {self.format.name}") from None
 
 
 def recognise(path: Path) -> Published | None:

@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import torch
 
+from graphs.core.frames import refuse_oversized
 from graphs.core.graph_set import GraphSet
 from graphs.errors import InputError
 from graphs.formats.reading import Names, Reading, load_json, parsing, relation, stream_list
@@ -32,19 +33,22 @@ def read(folder: Path, annotations: list[Path], name_file: Path, image_file: Pat
         images = [
             {"id": image["image_id"], "width": image["width"], "height": image["height"]}
             for image in stream_list(image_file)
-            if image["image_id"] not in _CORRUPT_IMAGES
         ]
     with parsing(file), h5py.File(file) as stored:
         if missing := [key for key in _ARRAYS if key not in stored]:
             raise KeyError(missing[0])
-        arrays = {key: stored[key][:].astype(np.int64) for key in _ARRAYS}
+        arrays = {key: stored[key][:].astype(np.int64) for key in _ARRAYS if key != "boxes_1024"}
         attribute_ids = stored["attributes"][:] if attributes and "attributes" in stored else None
         ranges = np.stack([arrays[key] for key in _RANGES], axis=1)
         rows = np.flatnonzero((ranges >= 0).all(axis=1)).tolist()
         splits = _standard_splits(arrays["split"][rows].tolist(), file)
-        centres, sides = np.hsplit(arrays["boxes_1024"], 2)
-        starts = np.trunc(centres - sides / 2)  # as the published loaders do
+        centres, sides = np.hsplit(stored["boxes_1024"][:].astype(float), 2)
+        starts = centres - sides / 2
+        if np.issubdtype(stored["boxes_1024"].dtype, np.integer):
+            starts = np.trunc(starts)  # as the published loaders do
         boxes, labels, kinds = np.hstack([starts, starts + sides]), arrays["labels"], arrays["predicates"]
+    if len(images) != len(ranges):  # in one's own files, these ids are images like any other
+        images = [image for image in images if image["id"] not in _CORRUPT_IMAGES]
     if len(images) != len(ranges):
         raise InputError(
             f"{image_file} lists {len(images):,} images besides the corrupt ones, but {file.name} has "
@@ -84,6 +88,7 @@ def to_pixels(graphs: GraphSet) -> GraphSet:
         raise InputError(f"{graphs.place(unknown[0])}: neither image_data.json nor an image gives the size")
     size = graphs.image_size[graphs.node_graph]  # [N, 2]
     boxes = graphs.boxes * size.amax(dim=1, keepdim=True) / _LONG_SIDE
+    refuse_oversized(replace(graphs, boxes=boxes))  # clipping would hide it
     return replace(graphs, boxes=torch.minimum(boxes.clamp(min=0), size.repeat(1, 2)))
 
 

@@ -1,5 +1,7 @@
 """Reading images as a viewer shows them."""
 
+import math
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,14 +10,28 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
+from graphs.core.frames import misfit_boxes
 from graphs.core.graph_set import GraphSet
 from graphs.errors import InputError, raise_faults
 from graphs.support.console import note, progress, some
 
 MAX_PIXELS = 120_000_000
-IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif"})
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".jfi", ".pjpeg", ".pjp", ".mpo", ".jp2"}
+    | {".png", ".apng", ".webp", ".gif", ".bmp", ".dib", ".tif", ".tiff", ".avif", ".ppm", ".pgm", ".pbm", ".pnm"}
+)
+_TURN_OF_ORIENTATION = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_HOLD_ORIENTATION = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp")
 
 
 def read_image(path: Path | str) -> Image.Image:
@@ -25,7 +41,12 @@ def read_image(path: Path | str) -> Image.Image:
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
+    """`read_image` for an image in memory, which stays as it is."""
+    image.load()  # this turns a TIFF upright
+    # Not ImageOps.exif_transpose: it writes the tags back, which fails on those of some cameras.
+    if (turn := _TURN_OF_ORIENTATION.get(_orientation(image))) is not None:
+        image = image.transpose(turn)
+        image.info = {key: value for key, value in image.info.items() if key not in _HOLD_ORIENTATION}
     if image.mode.startswith("I"):  # Pillow would clip 16-bit greys, not scale them
         image = Image.fromarray((np.asarray(image).clip(0, 2**16 - 1) >> 8).astype(np.uint8))
     if image.has_transparency_data:
@@ -36,13 +57,11 @@ def to_rgb(image: Image.Image) -> Image.Image:
 def upright_size(path: Path | str) -> tuple[int, int]:
     """The width and height that `read_image` gives, from the file's header."""
     with _opened(path) as stored:
-        # Pillow gives the upright size of a TIFF, but the stored size of the other formats.
-        turned = stored.format != "TIFF" and stored.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return (stored.height, stored.width) if turned else stored.size
+        return (stored.height, stored.width) if _is_sideways(stored) else stored.size
 
 
 def with_image_sizes(graphs: GraphSet) -> GraphSet:
-    """Check that every graph's image opens and has the size stated, and fill in the sizes left out."""
+    """Check that every graph's image opens, has the size stated and fits the boxes, and fill in the sizes left out."""
     graphs, faults = sized_images(graphs)
     raise_faults(list(faults.values()), "images cannot be used")
     return graphs
@@ -56,7 +75,36 @@ def sized_images(graphs: GraphSet) -> tuple[GraphSet, dict[int, str]]:
             sizes[index] = _checked_size(path, *sizes[index])
         except InputError as error:
             faults[index] = f"{graphs.place(index)}: {error}"
-    return replace(graphs, image_size=torch.tensor(sizes, dtype=torch.long).view(-1, 2)), faults
+    graphs = replace(graphs, image_size=torch.tensor(sizes, dtype=torch.long).view(-1, 2))
+    misfits = {index: f"{graphs.place(index)}: {cause}" for index, cause in misfit_boxes(graphs).items()}
+    return graphs, dict(sorted((misfits | faults).items()))
+
+
+def with_true_sizes(graphs: GraphSet, *, keep_stated: bool = False, wrong_share: float = 0) -> GraphSet:
+    """Take the size of every image that opens from the image. Commands that need the others report them.
+
+    Args:
+        keep_stated: Fill in only the sizes that are left out.
+        wrong_share: The share of stated sizes that may be wrong. Beyond it, the boxes are taken to be wrong too.
+    """
+    sizes, opened, sideways, resized = graphs.image_size.tolist(), 0, [], {}
+    for index, path in enumerate(progress(graphs.image_path, "Reading image sizes")):
+        stated = tuple(sizes[index])
+        if not (keep_stated and all(stated)) and Path(path).is_file():
+            with suppress(InputError), _opened(path) as stored:
+                sizes[index] = size = (stored.height, stored.width) if _is_sideways(stored) else stored.size
+                opened += 1
+                if all(stated) and stated != size:
+                    fault = f"{graphs.place(index)}: {_other_size(path, stated, size)}"
+                    if _is_sideways(stored) and stated == stored.size:
+                        sideways.append(fault)
+                    else:
+                        resized[graphs.image_id[index]] = fault
+    too_many = len(resized) > math.ceil(wrong_share * opened)
+    raise_faults([*sideways, *(resized.values() if too_many else ())], "images do not have the size given")
+    if resized:
+        note(f"{graphs.source}: the image's own size replaces the stored one for {some(list(resized))}")
+    return replace(graphs, image_size=torch.tensor(sizes, dtype=torch.long).view(-1, 2))
 
 
 def _checked_size(path: str, width: int, height: int) -> tuple[int, int]:
@@ -64,28 +112,26 @@ def _checked_size(path: str, width: int, height: int) -> tuple[int, int]:
         raise InputError("names no image")
     size = upright_size(path)
     if width not in (0, size[0]) or height not in (0, size[1]):
-        cause = "boxes must be in the upright frame" if (height, width) == size else "was the image resized?"
-        raise InputError(f"the size given is {width}×{height}, but {path} shows as {size[0]}×{size[1]}; {cause}")
+        raise InputError(_other_size(path, (width, height), size))
     return size
 
 
-def with_true_sizes(graphs: GraphSet, *, keep_stated: bool = False) -> GraphSet:
-    """Take the size of every image that opens from the image. Commands that need the others report them.
+def _other_size(path: str, stated: tuple[int, ...], size: tuple[int, int]) -> str:
+    turned = stated == size[::-1]
+    cause = "boxes must be in the upright frame, with EXIF rotation applied" if turned else "was the image resized?"
+    return f"the size given is {stated[0]}×{stated[1]}, but {path} shows as {size[0]}×{size[1]}; {cause}"
 
-    Args:
-        keep_stated: Fill in only the sizes that are left out.
-    """
-    sizes, corrected = graphs.image_size.tolist(), []
-    for index, path in enumerate(progress(graphs.image_path, "Reading image sizes")):
-        stated = sizes[index]
-        if not (keep_stated and all(stated)) and Path(path).is_file():
-            with suppress(InputError):
-                sizes[index] = list(upright_size(path))
-            if all(stated) and stated != sizes[index]:
-                corrected.append(graphs.image_id[index])
-    if corrected:
-        note(f"{graphs.source}: the image's own size replaces the stored one for {some(corrected)}")
-    return replace(graphs, image_size=torch.tensor(sizes, dtype=torch.long).view(-1, 2))
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, struct.error):  # viewers pass over damaged tags
+        return 1
+
+
+def _is_sideways(stored: Image.Image) -> bool:
+    """Pillow gives the upright size of a TIFF, but the stored size of the other formats."""
+    return stored.format != "TIFF" and _orientation(stored) in (5, 6, 7, 8)
 
 
 @contextmanager

@@ -1,18 +1,37 @@
 """Terminal output. Results go to standard output, notes and progress to standard error."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from rich.console import Console
+from rich.markup import escape
 from rich.progress import track
 from rich.table import Table
+from rich.text import Text
 
 Item = TypeVar("Item")
 
+# Control characters but tab and newline, those that reorder a line, and the halves of undecodable file names.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """`text` with the characters that a terminal would act on spelled out."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+class _TextConsole(Console):
+    """Every string that it prints, in a table too, passes through `render_str`."""
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(printable(text), **options)
+
+
 # Markup and emoji codes are off: a label such as "[red]" or ":dog:" is text.
-results = Console(markup=False, emoji=False, highlight=False)
-notes = Console(markup=False, emoji=False, highlight=False, stderr=True)
+results = _TextConsole(markup=False, emoji=False, highlight=False)
+notes = _TextConsole(markup=False, emoji=False, highlight=False, stderr=True)
 
 
 def note(message: str) -> None:
@@ -29,7 +48,7 @@ def progress(items: Iterable[Item], description: str, *, total: int | None = Non
     """Yield `items` under a progress bar, which appears only on a terminal."""
     if not (show and notes.is_terminal):
         return items
-    return track(items, description, total=total, console=notes, transient=True)
+    return track(items, escape(printable(description)), total=total, console=notes, transient=True)
 
 
 def print_json(result: dict[str, Any]) -> None:

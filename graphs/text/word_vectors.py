@@ -18,7 +18,7 @@ from torch.nn.functional import normalize
 
 from graphs.errors import InputError
 from graphs.support.console import note, some
-from graphs.support.hub import loading
+from graphs.support.hub import pretrained
 
 _KINDS = "--vectors takes a gensim-data name, a GloVe or word2vec file, or hf:MODEL (such as hf:{})".format(
     "sentence-transformers/all-MiniLM-L6-v2"
@@ -126,8 +126,7 @@ def _read_rows(
 def _encode(phrases: list[str], model_name: str) -> Tensor:
     from transformers import AutoModel, AutoTokenizer
 
-    with loading(model_name):
-        tokenizer, model = AutoTokenizer.from_pretrained(model_name), AutoModel.from_pretrained(model_name)
+    tokenizer, model = pretrained(AutoTokenizer, model_name), pretrained(AutoModel, model_name)
     vectors = []
     for start in range(0, len(phrases), 256):
         tokens = tokenizer(phrases[start : start + 256], padding=True, truncation=True, return_tensors="pt")

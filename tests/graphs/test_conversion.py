@@ -52,6 +52,19 @@ def test_a_conversion_loses_nothing_and_still_finds_its_images(cli, data, tmp_pa
     assert by_id(tmp_path / "far" / "away") == by_id(data)
 
 
+@pytest.mark.parametrize("to", ["coco", "psg"])
+def test_scores_empty_lists_and_keys_that_the_format_itself_uses_survive(cli, data, tmp_path, to):
+    keys = {"image_id": "mine", "annotations": 3, "file_name": "x", "tags": [], "graph_keys": 1, "bbox_mode": 0}
+    record = LINES[0] | keys
+    for part in ("objects", "relations"):
+        record[part] = [row | keys | {"id": 9, "score": 0.5, "iscrowd": 0, "segment": 2} for row in record[part]]
+    (data / "graphs.jsonl").write_text(json.dumps(record), encoding="utf-8")
+
+    assert cli("convert", data, tmp_path / "out", "--to", to).status == 0
+
+    assert by_id(tmp_path / "out") == by_id(data)
+
+
 def test_coco_output_is_as_other_tools_expect(cli, data, tmp_path):
     cli("convert", data, tmp_path / "out", "--to", "coco")
 

@@ -107,3 +107,10 @@ def test_an_empty_or_missing_file_is_refused(tmp_path):
     (tmp_path / "graphs.jsonl").touch()
     with pytest.raises(InputError, match="holds no graph"):
         read_dataset(tmp_path)
+
+
+def test_a_file_with_a_published_name_and_another_layout_names_the_format_assumed(tmp_path):
+    (tmp_path / "relationships.json").write_text('{"on": 1}', encoding="utf-8")
+
+    with pytest.raises(InputError, match=r"relationships\.json was read as Visual Genome"):
+        read_dataset(tmp_path)

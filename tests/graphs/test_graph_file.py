@@ -122,9 +122,16 @@ def test_a_bad_line_is_named_with_its_cause(tmp_path, change, message):
         (json.dumps([LINE, 5]), "entry 2: Input should be a valid dictionary"),
         ('{"images": [], "annotations": []}', "line 1: not a graph"),
         ('{"id": 1, "deep": ' + "[" * 5000, "line 1: not valid JSON: recursion limit"),
-        (text_of([{"id": 1, "objects": [{"box": [0.1, 0.1, 0.5, 1]}]}]), "line 1: all boxes lie between 0 and 1"),
+        (text_of([{"id": 1, "objects": [{"box": [0.1, 0.1, 0.5, 1]}]}]), "line 1: the boxes lie between 0 and 1"),
+        (text_of([{"id": 1, "objects": [{"box": [-0.01, 0.1, 1.002, 1]}]}]), "line 1: .* fractions of the image"),
+        (text_of([{"id": 1, "image": "a.jpg", "boxes": [[1, 2, 3, 4]]}]), "line 1: not a graph.*'boxes'"),
+        (text_of([{"id": 1, "bbox": [1, 2, 3, 4]}]), "line 1: not a graph.*'bbox'"),
+        (text_of([{"id": 1, "objects": [CUP, TABLE], "relationships": [ON]}]), "not a graph.*'relationships'"),
+        (text_of([LINE | {"objects": [CUP, TABLE | {"rotation": 30}]}]), r"objects\[1\]: rotation is 30"),
+        (text_of([LINE | {"box_format": "cxcywh"}]), "line 1: box_format is 'cxcywh'"),
+        (text_of([LINE | {"width": 62, "height": 47}]), "id '17': .* too large for an image of 62×47"),
     ],
-    ids=range(6),
+    ids=range(13),
 )
 def test_a_bad_file_is_named_with_its_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=message):

@@ -1,11 +1,14 @@
+import struct
+
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from graphs.core.records import from_records
 from graphs.errors import InputError
 from graphs.images import reading as images
-from graphs.images.reading import read_image, sized_images, upright_size, with_image_sizes
+from graphs.images.finding import find_images
+from graphs.images.reading import read_image, sized_images, to_rgb, upright_size, with_image_sizes
 
 GREY = Image.new("RGB", (6, 4), (102, 102, 102))
 
@@ -97,3 +100,27 @@ def test_all_broken_images_are_named_at_once(tmp_path):
         with_image_sizes(graphs)
     with pytest.raises(InputError, match=r"^60 images cannot be used:(\n.*names no image){50}\n  and 10 more$"):
         with_image_sizes(from_records({"id": number} for number in range(60)))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_applied_once_as_pillow_applies_it(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(np.arange(18, dtype=np.uint8).reshape(2, 3, 3)).save(tmp_path / "a.png", exif=exif)
+
+    with Image.open(tmp_path / "a.png") as stored:
+        np.testing.assert_array_equal(to_rgb(to_rgb(stored)), ImageOps.exif_transpose(stored))
+
+
+def test_a_rotated_photo_whose_resolution_is_text_is_read(tmp_path):
+    orientation, resolution = struct.pack("<HHII", 274, 3, 1, 6), struct.pack("<HHI4s", 282, 2, 3, b"72")
+    GREY.save(tmp_path / "a.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0\x02\0" + orientation + resolution + bytes(4))
+
+    assert read_image(tmp_path / "a.jpg").size == (4, 6)
+
+
+@pytest.mark.parametrize("name", ["a.jfif", "a.MPO", "a.jpe"])
+def test_the_extensions_of_cameras_and_browsers_are_images(tmp_path, name):
+    GREY.save(tmp_path / name, "JPEG")
+
+    assert find_images(["a.jpg"], tmp_path) == {"a.jpg": str(tmp_path / name)}

@@ -1,4 +1,5 @@
 import pytest
+from PIL import ExifTags, Image
 
 from graphs.datasets.loading import read_dataset
 from graphs.errors import InputError
@@ -68,6 +69,9 @@ def test_linked_splits_keep_their_names_and_their_own_images(dataset, tmp_path):
         ({"annotations": [MAT, MAT]}, r"annotations\[1\]: repeats the id 10"),
         ({"categories": [*COCO["categories"], {"id": 0, "name": "dog"}]}, "category id 0 names both 'cat' and 'dog'"),
         ({"images": COCO["images"] * 2}, r"images\[1\] repeats the id 1"),
+        ({"annotations": [MAT | {"bbox_mode": 4}]}, r"annotations\[0\]: bbox_mode is 4"),
+        ({"annotations": [MAT | {"bbox": [5, 5, 9, 9, 30]}]}, "rotated boxes"),
+        ({"annotations": [MAT | {"attributes": {"rotation": 12.5}}], "rel_annotations": []}, "rotation is 12.5"),
     ],
 )
 def test_broken_references_are_named(dataset, change, cause):
@@ -78,3 +82,24 @@ def test_broken_references_are_named(dataset, change, cause):
 def test_plain_coco_is_refused(dataset):
     with pytest.raises(InputError, match="the key 'rel_annotations' is missing"):
         read_dataset(dataset({FILE: {key: COCO[key] for key in ("images", "categories", "annotations")}}))
+
+
+def test_bbox_mode_is_honoured(dataset):
+    items = [MAT | {"bbox_mode": 0}, MAT | {"id": 11, "bbox_mode": 1}]
+
+    assert read_dataset(dataset({FILE: COCO | {"annotations": items}})).boxes.tolist() == [
+        [0, 30, 90, 40],
+        [0, 30, 90, 70],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("size", "orientation", "cause"), [((100, 80), 6, "upright frame"), ((200, 160), 1, "resized")]
+)
+def test_boxes_for_another_size_than_the_photo_shows_are_refused(dataset, size, orientation, cause):
+    folder, exif = dataset({FILE: COCO}), Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.new("L", size).save(folder / "a.jpg", exif=exif)
+
+    with pytest.raises(InputError, match=f"the size given is 100×80, .*{cause}"):
+        read_dataset(folder)

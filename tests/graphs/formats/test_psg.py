@@ -71,3 +71,9 @@ def test_psg_survives_a_graph_file(dataset, cli):
     assert cli("convert", folder / "ours.jsonl", folder / "again.json", "--to", "psg").status == 0
 
     assert json.loads((folder / "again.json").read_bytes()) == PSG | {"val_image_ids": []}
+
+
+def test_bbox_mode_is_honoured(dataset):
+    image = IMAGE | {"annotations": [item | {"bbox_mode": 1} for item in IMAGE["annotations"]]}
+
+    assert read_dataset(dataset({"psg.json": PSG | {"data": [image]}})).boxes[0].tolist() == [5, 8, 50, 46]

@@ -115,3 +115,20 @@ def test_the_real_vocabulary(vg150, real_data):
 
     assert (len(graphs.vocabulary.objects), len(graphs.vocabulary.predicates)) == (150, 50)
     assert graphs[0].triplets() == [("animal", "on", "airplane")]
+
+
+def test_fractional_boxes_are_not_truncated(vg150):
+    folder = vg150([2])
+    with h5py.File(folder / "VG-SGG.h5", "a") as stored:
+        del stored["boxes_1024"]
+        stored["boxes_1024"] = [[128.5, 65, 65, 2.5]] * 2
+
+    assert (read_dataset(folder).boxes[0] * 1024 / 800).tolist() == [96, 63.75, 161, 66.25]
+
+
+def test_the_ids_of_visual_genome_s_corrupt_images_are_free_in_other_files(vg150):
+    folder = vg150([2, 2])
+    images = [{"image_id": number, "width": 800, "height": 600} for number in (1592, 1722)]
+    (folder / "image_data.json").write_text(json.dumps(images), encoding="utf-8")
+
+    assert read_dataset(folder).image_id == ["1592", "1722"]
