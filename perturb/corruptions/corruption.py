@@ -19,6 +19,7 @@ GROUPS = {
 }
 NAMES = tuple(name for names in GROUPS.values() for name in names)
 SEVERITIES = (1, 2, 3, 4, 5)
+MAX_PIXELS, MAX_SIDE = 25_000_000, 100_000  # within these, a process stays under 3 GB
 _VERSION = 1  # rises when any corruption's pixels change, so that cached results of the old ones are not used
 
 
@@ -49,10 +50,20 @@ class Corruption:
         """All but the image that decides the result."""
         return f"{self.name} {int(self.severity)} {self.seed} {_VERSION} {image_id}"
 
+    @staticmethod
+    def require_size(width: int, height: int, place: object) -> None:
+        """Refuse an image that is too large. Callers that know the sizes ask before their long work."""
+        if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
+            raise InputError(
+                f"{place}: {width:,}×{height:,} is over the limit for corruptions of {MAX_PIXELS:,} pixels, and "
+                f"{MAX_SIDE:,} a side; scale the image down"
+            )
+
     def __call__(self, image: Image.Image, image_id: str = "") -> Image.Image:
         """The corrupted image in RGB, upright and at its size. Each `image_id` gets its own random numbers."""
         from graphs.images.reading import to_rgb
 
+        self.require_size(*image.size, f"image {image_id!r}" if image_id else "the image")
         apply = getattr(import_module(f"{__package__}.{self.group}"), self.name)
         random = np.random.default_rng(int.from_bytes(hashlib.sha256(self.key(image_id).encode()).digest()))
         result = apply(np.asarray(to_rgb(image), dtype=np.float32), int(self.severity) - 1, random)

@@ -11,7 +11,7 @@ from graphs.core.vocabulary import name_key
 from graphs.datasets.graph_file import write_graphs
 from graphs.datasets.loading import GRAPH_FILE, dataset_files, load_dataset
 from graphs.errors import InputError
-from graphs.images.reading import read_image, with_image_sizes
+from graphs.images.reading import read_image, upright_size, with_image_sizes
 from graphs.support.console import progress
 from graphs.support.files import atomic, atomic_folder, refuse_inputs, require_empty_folder
 from graphs.support.outputs import claimed
@@ -24,6 +24,7 @@ def corrupt_image(path: Path, out: Path, corruption: Corruption, *, force: bool 
     """The file's stem is the image's id."""
     if out.suffix.lower() not in _LOSSLESS:
         raise InputError(f"{out}: name a .png file, since a lossy format would corrupt the image a second time")
+    corruption.require_size(*upright_size(path), path)
     with claimed([out], command="corrupt", force=force, inputs=[path], source=[path]), atomic(out) as scratch:
         corruption(read_image(path), path.stem).save(scratch, lossless=True)
 
@@ -43,6 +44,8 @@ def corrupt_dataset(
         graphs = load_dataset(data, images=images)
         chosen, paths, extras = with_image_sizes(graphs.require_split(split)), [*graphs.image_path], [*graphs.extras]
         rows = [row for row, name in enumerate(graphs.split) if name == split]
+        for path, (width, height) in zip(chosen.image_path, chosen.image_size.tolist(), strict=True):
+            corruption.require_size(width, height, path)
         names = list(_png_names(chosen.image_path))
         refuse_inputs([file, *(folder / name for name in names)], graphs.image_path)
         with atomic_folder(folder, force=force) as scratch:

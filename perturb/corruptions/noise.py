@@ -13,7 +13,9 @@ def gaussian_noise(image: Pixels, level: int, random: Generator) -> Pixels:
 
 def shot_noise(image: Pixels, level: int, random: Generator) -> Pixels:
     photons = (60, 25, 12, 5, 3)[level]
-    return random.poisson(image * (photons / 255)).astype(np.float32) * 255 / photons
+    parts = np.array_split(image, 8)  # NumPy draws in 64 bits, which for the whole image would double the memory
+    counts = np.concatenate([random.poisson(part * (photons / 255)).astype(np.float32) for part in parts])
+    return counts * 255 / photons
 
 
 def impulse_noise(image: Pixels, level: int, random: Generator) -> Pixels:

@@ -80,15 +80,30 @@ def test_a_strip_longer_than_jpeg_and_opencv_s_warps_allow_works(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
-def test_24_megapixels_take_under_4_gigabytes(name):
+def test_the_largest_image_takes_under_3_gigabytes(name):
     program = f"""
 import resource
 from PIL import Image
 from perturb.corruptions import Corruption
-assert Corruption({name!r})(Image.linear_gradient("L").resize((6000, 4000))).size == (6000, 4000)
+assert Corruption({name!r})(Image.linear_gradient("L").resize((6250, 4000))).size == (6250, 4000)
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"""
 
-    assert int(subprocess.check_output([sys.executable, "-c", program])) < 4e6
+    assert int(subprocess.check_output([sys.executable, "-c", program])) < 3e9 / 1024
+
+
+@pytest.mark.parametrize("size", [(6251, 4000), (100_001, 2)])
+def test_a_larger_image_is_refused_before_any_is_corrupted(size, cli, tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="over the limit for corruptions"):
+        Corruption("snow")(Image.new("1", size))
+
+    monkeypatch.setattr(Corruption, "__call__", Mock(side_effect=AssertionError))
+    Image.new("1", (9, 9)).save(tmp_path / "small.png")
+    Image.new("1", size).save(tmp_path / "large.png")
+    lines = [f'{{"id": "{name}", "image": "{name}.png", "split": "test"}}\n' for name in ("small", "large")]
+    (tmp_path / "graphs.jsonl").write_text("".join(lines), encoding="utf-8")
+    for source, out in (("large.png", "out.png"), ("graphs.jsonl", "out")):
+        outcome = cli("corrupt", tmp_path / source, tmp_path / out, "--corruption", "snow")
+        assert outcome.status == 2 and "large.png: " in outcome.err and "25,000,000" in outcome.err
 
 
 def test_an_unknown_name_lists_the_known_ones_and_a_severity_outside_the_five_is_refused():
