@@ -1,6 +1,6 @@
 """Copy what prediction needs of a run, with its weights in half precision.
 
-python experiments/make_starter.py RUN sgg/starter
+python experiments/make_starter.py RUN sgg/starter --force
 """
 
 import shutil
@@ -8,15 +8,18 @@ from pathlib import Path
 
 import typer
 
+from graphs.support.files import atomic_folder
+from graphs.support.options import Force
 from sgg.runs.folder import RunFolder, read_tensors, write_tensors
 
 
-def main(run: Path, out: Path) -> None:
+def main(run: Path, out: Path, force: Force = False) -> None:
     weights, notes = read_tensors(RunFolder(run).weights)
     halved = {name: tensor.half() if tensor.is_floating_point() else tensor for name, tensor in weights.items()}
-    write_tensors(RunFolder(out).weights, halved, notes)
-    for name in ("run.json", "knowledge.safetensors", "metrics.jsonl"):
-        shutil.copyfile(run / name, out / name)
+    with atomic_folder(out, force=force, inputs=list(run.iterdir()), last="run.json") as scratch:
+        write_tensors(RunFolder(scratch).weights, halved, notes)
+        for name in ("run.json", "knowledge.safetensors", "metrics.jsonl"):
+            shutil.copyfile(run / name, scratch / name)
 
 
 if __name__ == "__main__":

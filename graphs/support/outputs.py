@@ -36,14 +36,14 @@ def claimed(
         inputs: The files that it reads, which it never replaces.
         source: What the files are made from, where one made from something else is another result worth keeping.
     """
-    paths, source = list(paths), [str(path.resolve()) for path in source]
+    paths, origins = list(paths), [str(path.resolve()) for path in source]
     refuse_inputs(paths, inputs)
-    records = {folder: _Record(folder, command, source, force) for folder in {path.parent for path in paths}}
+    records = {folder: _Record(folder, command, origins, force) for folder in {path.parent for path in paths}}
     for path in paths:
         refuse_folder(path)
         if not records[path.parent].allows(path):
             raise InputError(
-                f"{path} exists, and `{command}` did not write it{' from this input' * bool(source)}, or it was "
+                f"{path} exists, and `{command}` did not write it{' from this input' * bool(origins)}, or it was "
                 "edited since; choose another output, or replace it with --force"
             )
     placers = {records[path.parent].folder / path.name: records[path.parent].place for path in paths}
