@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
+LOWEST ?= .venv/lowest
 
-.PHONY: demo test test-all lint wheel
+.PHONY: demo test test-all test-lowest lint wheel
 
 demo: $(READY)
 	$(BIN)/python run.py demo
@@ -12,6 +13,9 @@ test: $(READY)
 
 test-all: $(READY)
 	$(BIN)/python -m pytest -q -m ""
+
+test-lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/python -m pytest -q
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -29,9 +33,18 @@ wheel: $(READY)
 	  && ../installed/bin/sgg predict starter ../../docs/images/demo.png --out graphs.jsonl \
 	  && ../installed/bin/sgg inspect graphs.jsonl --out graphs.html
 
+# $(call install,VENV,PIP_OPTIONS). The last package is the tests' oracle for corruptions. It asks for the OpenCV with a
+# GUI, which would replace the headless one.
+define install
+$(PYTHON) -m venv $(1)
+$(1)/bin/python -m pip install -q $(2) -e ".[dev]"
+$(1)/bin/python -m pip install -q --no-deps imagecorruptions-imaug==1.1.5
+touch $@
+endef
+
 $(READY): requirements.txt pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install -q -e ".[dev]"
-	@# The tests' oracle for corruptions. It asks for the OpenCV with a GUI, which would replace the headless one.
-	$(BIN)/python -m pip install -q --no-deps imagecorruptions-imaug==1.1.5
-	touch $@
+	$(call install,.venv)
+
+$(LOWEST)/installed: requirements.txt pyproject.toml
+	mkdir -p $(LOWEST) && sed 's/>=/==/' requirements.txt > $(LOWEST)/bounds.txt
+	$(call install,$(LOWEST),--no-compile -r $(LOWEST)/bounds.txt)
