@@ -27,7 +27,7 @@ def stats(
 def convert(
     data: options.Data,
     out: Annotated[Path, typer.Argument(metavar="OUT", help="The file or folder to write.")],
-    to: Annotated[Literal["jsonl", "coco", "psg"], typer.Option(help="The format to write.")] = "jsonl",
+    to: Annotated[Literal["jsonl", "coco", "psg", "label-studio"], typer.Option(help="The format to write.")] = "jsonl",
     only: Annotated[
         Path | None, typer.Option(metavar="IDS", help="A file of the ids to keep, one a line. A split may follow each.")
     ] = None,
@@ -38,7 +38,7 @@ def convert(
     images: options.Images = None,
     force: options.Force = False,
 ) -> None:
-    """Write a dataset, or a part of it, as a graph file, in the COCO style or as PSG."""
+    """Write a dataset, or a part of it, as a graph file, in the COCO style, as PSG or for Label Studio."""
     from graphs.datasets.conversion import convert_dataset
     from graphs.support.console import note
 

@@ -81,4 +81,6 @@ def _read_graph_file(path: Path) -> GraphSet:
     if path.is_dir() and not (path / GRAPH_FILE).is_file():
         looked_for = "".join(f"\n  {kind}" for kind in (f"a graph file: {GRAPH_FILE}", *FORMATS))
         raise InputError(f"{path} holds no dataset of a known format. These files were looked for:{looked_for}")
+    if path.suffix.lower() == ".csv" and path.is_file():
+        raise InputError(f"{path}: only Open Images' tables are read, in UTF-8; line 1 must be ImageID,LabelName1,...")
     return read_graphs(path / GRAPH_FILE if path.is_dir() else path)

@@ -1,4 +1,4 @@
-"""COCO-style files with `rel_annotations`: a folder for each split, which also holds its images."""
+"""COCO-style files, with `rel_annotations` or with boxes alone: a file for each split."""
 
 import json
 import os
@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from graphs.core.graph_set import GraphSet
-from graphs.core.records import SPLIT_OF_NAME, Record, id_text, to_records
+from graphs.core.records import Record, id_text, to_records
 from graphs.formats.reading import (
     BACKGROUND,
+    MORE,
     Names,
     Reading,
     bbox_corners,
@@ -19,10 +20,11 @@ from graphs.formats.reading import (
     other_keys,
     parsing,
     relation,
+    split_named,
     stored_size,
     written_keys,
 )
-from graphs.support.console import progress
+from graphs.support.console import note, progress
 from graphs.support.files import atomic_folder, relative_path
 
 FILE_NAME = "_annotations.coco.json"
@@ -39,14 +41,23 @@ class _Image:
     node_of: dict[int, int] = field(default_factory=dict)  # by annotation id
 
 
+def has_keys(keys: set[str]) -> bool:
+    lists_images = "images.item.id" in keys and not keys.isdisjoint({"categories", MORE})
+    return lists_images or not keys.isdisjoint({"annotations.item.bbox", "rel_annotations"})
+
+
+def split_of(file: Path) -> str | None:
+    return split_named(file.stem) or split_named(file.absolute().parent.name)
+
+
 def read(folder: Path, annotations: list[Path]) -> GraphSet:
     images = {file: _read_images(file) for file in annotations}
     ids = [_graph_id(image.entry) for part in images.values() for image in part]
     ids_restart = len(set(ids)) < len(ids)  # exporters often number each split from the start
     reading = Reading(folder)
     for file, part in images.items():
-        split_folder, split_name = file.parent.resolve(), file.absolute().parent.name
-        split = _split_named(split_name)
+        split_folder, split = file.parent.resolve(), split_of(file)
+        split_name = file.absolute().parent.name if file.name == FILE_NAME else split
         for number, image in enumerate(part):
             with reading.entry(file, f"images[{number}]") as record:
                 name = image.entry.get("file_name")
@@ -54,17 +65,11 @@ def read(folder: Path, annotations: list[Path]) -> GraphSet:
                     other_keys(image.entry, _IMAGE_KEYS) | stored_size(image.entry),
                     id=f"{split_name}-" * ids_restart + _graph_id(image.entry),
                     image=name and str(split_folder / name),
-                    split=split,
+                    split=split or split_named(str(image.entry.get("split"))),
                     objects=image.objects,
                     relations=image.relations,
                 )
     return reading.build()
-
-
-def _split_named(folder_name: str) -> str | None:
-    """The one split that a name such as `valid`, `train2017` or `my_test` speaks of."""
-    splits = {SPLIT_OF_NAME[word] for word in re.findall("[a-z]+", folder_name.casefold()) if word in SPLIT_OF_NAME}
-    return splits.pop() if len(splits) == 1 else None
 
 
 def _graph_id(entry: Record) -> str:
@@ -74,11 +79,15 @@ def _graph_id(entry: Record) -> str:
 def _read_images(file: Path) -> list[_Image]:
     with parsing(file):
         content = load_json(file)
-        items, rows = deque(content.pop("annotations")), deque(content.pop("rel_annotations"))
+        if "rel_annotations" not in content:
+            if unread := [key for key in content if key.lower().startswith("relation") and content[key]]:
+                raise ValueError(f"it has {unread[0]!r}, but relations are read from 'rel_annotations' alone")
+            note(f"{file} has no rel_annotations, so its graphs have boxes alone")
+        items, rows = deque(content.pop("annotations")), deque(content.pop("rel_annotations", []))
         classes = Names("category", ((kind["id"], kind["name"]) for kind in content["categories"]))
         kinds = [
             (number, kind) if isinstance(kind, str) else (kind["id"], kind["name"])
-            for number, kind in enumerate(content["rel_categories"], start=1)
+            for number, kind in enumerate(content["rel_categories"] if rows else [], start=1)
         ]
         predicates, unrelated = Names("predicate", kinds), {number for number, name in kinds if name == BACKGROUND}
         images: dict[object, _Image] = {}
@@ -105,11 +114,8 @@ def _read_images(file: Path) -> list[_Image]:
         with parsing(file, f"rel_annotations[{number}]"):
             row = rows.popleft()
             image = image_of(row)
-            for key in ("subject_id", "object_id"):
-                if row[key] not in image.node_of:
-                    raise ValueError(f"{key} is {row[key]!r}, which is not the id of an annotation of its image")
             if row["predicate_id"] not in unrelated:
-                subject, target = image.node_of[row["subject_id"]], image.node_of[row["object_id"]]
+                subject, target = image.node_of.get(row["subject_id"]), image.node_of.get(row["object_id"])
                 others = other_keys(row, _RELATION_KEYS)
                 image.relations.append(others | relation(subject, target, predicates[row["predicate_id"]]))
     return list(images.values())

@@ -20,10 +20,7 @@ def read(folder: Path, annotations: list[Path]) -> GraphSet:
                     known = {"label": item["name"], "box": corners(item[key] for key in "xywh")}
                     objects.append(other_keys(item, {"name", "relations", *"xywh"}) | known)
                     for row in item.get("relations", []):
-                        if row["object"] in node_of:
-                            relations.append(relation(subject, node_of[row["object"]], row["name"]))
-                        else:
-                            reading.left_out["relations that point at a missing object"] += 1
+                        relations.append(relation(subject, node_of.get(row["object"]), row["name"]))
                 record.update(
                     scene | stored_size(scene),
                     id=image_id,

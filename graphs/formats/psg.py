@@ -22,6 +22,10 @@ _IMAGE_KEYS = {"image_id", "file_name", "annotations", "segments_info", "relatio
 _OBJECT_KEYS = {"bbox", "bbox_mode", "category_id"}
 
 
+def has_keys(keys: set[str]) -> bool:
+    return not keys.isdisjoint({"predicate_classes", "data.item.segments_info", "data.item.relations"})
+
+
 def read(folder: Path, annotations: list[Path]) -> GraphSet:
     [file] = annotations
     with parsing(file):

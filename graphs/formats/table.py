@@ -1,4 +1,4 @@
-"""The published formats, known by their file names."""
+"""The published formats, known by their keys or their file names."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,8 +6,11 @@ from pathlib import Path
 
 from graphs.core.graph_set import GraphSet
 from graphs.errors import InputError
-from graphs.formats import coco, gqa, gqa200, psg, vg150, visual_genome, vrd
+from graphs.formats import coco, gqa, gqa200, label_studio, open_images, psg, vg150, visual_genome, vrd
+from graphs.formats.reading import first_keys, from_percent, split_named
+from graphs.support.console import some
 
+_MOST_LOOKED_INTO = 100  # more JSON files than this in one folder belong to single photos
 _FEW = 0.05  # Visual Genome, and what derives from it, was published with a few wrong sizes
 
 
@@ -22,6 +25,8 @@ class Format:
         optional: Files that follow the companions if they are there.
         to_pixels: Runs once the images have given their true sizes.
         wrong_sizes: The share of the stated sizes that may differ from the images' own, while the boxes still fit.
+        has_keys: Knows an annotation file of any name by its first keys, or its columns.
+        split_of: The split that such a file holds, if a dataset may have one for each.
     """
 
     name: str
@@ -31,10 +36,13 @@ class Format:
     optional: tuple[str, ...] = ()
     to_pixels: Callable[[GraphSet], GraphSet] = lambda graphs: graphs
     wrong_sizes: float = 0
+    has_keys: Callable[[set[str]], bool] | None = None
+    split_of: Callable[[Path], str | None] = lambda _: None
 
     def __str__(self) -> str:
         needed = " and ".join(names[-1] for names in self.companions)
-        return f"{self.name}: {' or '.join(self.annotations)}" + (needed and f", with {needed}")
+        names = [*self.annotations, *["any file with its keys"] * bool(self.has_keys)]
+        return f"{self.name}: {' or '.join(names)}" + (needed and f", with {needed}")
 
 
 FORMATS = (
@@ -64,8 +72,22 @@ FORMATS = (
         optional=("image_data.json",),
         wrong_sizes=_FEW,
     ),
-    Format("PSG", psg.read, ("psg.json",)),
-    Format("COCO-style", coco.read, (coco.FILE_NAME, f"*/{coco.FILE_NAME}")),
+    Format("PSG", psg.read, ("psg.json",), has_keys=psg.has_keys),
+    Format(
+        "COCO-style", coco.read, (coco.FILE_NAME, f"*/{coco.FILE_NAME}"), has_keys=coco.has_keys, split_of=coco.split_of
+    ),
+    Format(
+        "Label Studio", label_studio.read, (), to_pixels=from_percent, wrong_sizes=1, has_keys=label_studio.has_keys
+    ),
+    Format(
+        "Open Images",
+        open_images.read,
+        (),
+        optional=open_images.NAME_FILES,
+        to_pixels=from_percent,
+        has_keys=open_images.has_keys,
+        split_of=lambda file: split_named(file.stem),
+    ),
 )
 
 
@@ -78,8 +100,12 @@ class Published:
     annotations: list[Path]
     companions: list[Path]
     missing: list[str]  # the companions that are not there
+    ambiguous: bool = False  # the annotation files are not the splits of one dataset
 
     def read(self) -> GraphSet:
+        if self.ambiguous:
+            names = [str(file.relative_to(self.folder)) for file in self.annotations]
+            raise InputError(f"{self.folder} holds several datasets: {some(names)}; name the file to read")
         try:
             return self.format.read(self.folder, self.annotations, *self.companions)
         except InputError as error:
@@ -89,6 +115,41 @@ class Published:
 def recognise(path: Path) -> Published | None:
     """The dataset in the folder `path`, or the part of one that the annotation file `path` holds."""
     folder = path if path.is_dir() else path.parent
+    by_name = _by_name(path, folder)
+    if by_name and _format_of(_keys(by_name.annotations[0])) in (None, by_name.format):
+        return by_name
+    keys = {file: _keys(file) for file in (_candidates(folder) if path.is_dir() else [path])}
+    kinds = {file: kind for file in keys if (kind := _format_of(keys[file]))}
+    # The tasks that were written for Label Studio often lie beside its export.
+    files = [file for file in kinds if not label_studio.awaits_import(keys[file])] or list(kinds)
+    if not files:
+        return by_name
+    kind = kinds[files[0]]
+    splits = {kind.split_of(file) for file in files if kinds[file] is kind} - {None}
+    return Published(kind, folder, files, _present(folder, kind.optional), [], len(files) > max(1, len(splits)))
+
+
+def _candidates(folder: Path) -> list[Path]:
+    """The tables and JSON files of a folder, and of those subfolders that are named for annotations or a split."""
+    entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    for path in [path for path in entries if not path.suffix and path.is_dir()]:
+        if path.name.lower() == "annotations" or split_named(path.name):
+            entries += sorted(path.glob("[!.]*"))
+    files = [path for path in entries if path.suffix.lower() in (".json", ".csv")]
+    return files if len(files) <= _MOST_LOOKED_INTO else []
+
+
+def _keys(file: Path) -> set[str]:
+    return (first_keys(file) or open_images.columns(file)) if file.is_file() else set()
+
+
+def _format_of(keys: set[str]) -> Format | None:
+    if not keys.isdisjoint({"objects", "item.objects"}):  # graphs may have any other key
+        return None
+    return next((kind for kind in FORMATS if kind.has_keys and kind.has_keys(keys)), None)
+
+
+def _by_name(path: Path, folder: Path) -> Published | None:
     for kind in FORMATS:
         annotations = _present(folder, kind.annotations) if path.is_dir() else [path] * (path.name in kind.annotations)
         if annotations:

@@ -49,9 +49,7 @@ def _graph(scene: Record, left_out: Counter[str]) -> Record:
     relations = []
     for row in rows:
         subject, target = (node_of.get(row[role]["object_id"] if role in row else row[f"{role}_id"]) for role in roles)
-        if subject is None or target is None:
-            left_out["relations that point at a missing object"] += 1
-        elif not row["predicate"].strip():
+        if not row["predicate"].strip():
             left_out["relations without a predicate"] += 1
         else:
             relations.append(other_keys(row, _RELATION_KEYS) | relation(subject, target, row["predicate"]))

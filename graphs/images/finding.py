@@ -1,6 +1,7 @@
 """Finding a dataset's images in a folder that is laid out otherwise than its paths say."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -13,6 +14,7 @@ from graphs.images.reading import IMAGE_SUFFIXES
 from graphs.support.console import note, some
 
 _MASK_FOLDERS = "panoptic_"  # COCO's masks have the stems of its photos
+_UPLOAD = re.compile(r"upload/\d+/(?:[0-9a-f]{8}-)?([^/]+)$")  # Label Studio puts a random word before the name
 
 
 def with_images_from(graphs: GraphSet, folder: Path) -> GraphSet:
@@ -57,12 +59,16 @@ def find_images(stated: Iterable[str], folder: Path, *, in_use: Collection[str] 
         parts = _stem_parts(os.path.join(folder.name, file))  # noqa: PTH118
         for start in range(len(parts)):
             by_ending[parts[start:]].append(file)
+        by_ending[_as_uploaded(parts[-1])].append(file)
 
     # Namesakes, such as the first frame of every video, rank their files once.
     namesakes: defaultdict[tuple[tuple[str, ...], str], list[str]] = defaultdict(list)
     for path in stated if by_ending else ():
         parts = _stem_parts(path)
-        if ending := next((parts[start:] for start in range(len(parts)) if parts[start:] in by_ending), None):
+        endings = [parts[start:] for start in range(len(parts))]
+        if upload := _UPLOAD.search("/".join(parts)):
+            endings.append(_as_uploaded(upload[1]))
+        if ending := next(filter(by_ending.__contains__, endings), None):
             namesakes[ending, Path(path).suffix].append(path)
 
     claims = []
@@ -98,6 +104,11 @@ def _stem_parts(path: str) -> tuple[str, ...]:
     """A path's folders and stem. macOS stores accents decomposed."""
     stem, suffix = os.path.splitext(unicodedata.normalize("NFC", path))  # noqa: PTH122
     return tuple((stem if suffix.lower() in IMAGE_SUFFIXES else stem + suffix).split(os.sep))  # noqa: PTH206
+
+
+def _as_uploaded(stem: str) -> tuple[str]:
+    """What Django's `get_valid_filename` leaves of a stem, as an ending that no path has."""
+    return ("/" + re.sub(r"[^-\w.]", "", stem.strip().replace(" ", "_")),)
 
 
 def _image_files(folder: Path) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Reading images as a viewer shows them."""
 
+import io
 import math
 import struct
 import warnings
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from pi_heif import register_heif_opener
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from graphs.core.frames import misfit_boxes
@@ -17,9 +19,11 @@ from graphs.core.graph_set import GraphSet
 from graphs.errors import InputError, raise_faults
 from graphs.support.console import note, progress, some
 
+register_heif_opener()
+
 MAX_PIXELS = 120_000_000
 IMAGE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".jfi", ".pjpeg", ".pjp", ".mpo", ".jp2"}
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".jfi", ".pjpeg", ".pjp", ".mpo", ".jp2", ".heic", ".heif", ".hif"}
     | {".png", ".apng", ".webp", ".gif", ".bmp", ".dib", ".tif", ".tiff", ".avif", ".ppm", ".pgm", ".pbm", ".pnm"}
 )
 _TURN_OF_ORIENTATION = {
@@ -34,8 +38,8 @@ _TURN_OF_ORIENTATION = {
 _HOLD_ORIENTATION = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp")
 
 
-def read_image(path: Path | str) -> Image.Image:
-    """The image in 8-bit RGB, upright by its EXIF orientation, with white behind what is transparent."""
+def read_image(path: Path | str | bytes) -> Image.Image:
+    """An image file, or its content, in 8-bit RGB, upright by EXIF, with white behind what is transparent."""
     with _opened(path) as stored:
         return to_rgb(stored)
 
@@ -135,20 +139,23 @@ def _is_sideways(stored: Image.Image) -> bool:
 
 
 @contextmanager
-def _opened(path: Path | str) -> Iterator[Image.Image]:
+def _opened(file: Path | str | bytes) -> Iterator[Image.Image]:
+    path = f"the {len(file):,} bytes given" if isinstance(file, bytes) else file
     too_large = InputError(f"{path}: more than the limit of {MAX_PIXELS:,} pixels")
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image = Image.open(path)
+            image = Image.open(io.BytesIO(file) if isinstance(file, bytes) else file)
         with image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             yield image
+    except InputError:
+        raise
     except Image.DecompressionBombError:
         raise too_large from None
     except FileNotFoundError:
         raise InputError(f"{path}: no such image; --images says where a dataset's images are") from None
     except UnidentifiedImageError:
         raise InputError(f"{path}: not an image, or empty") from None
-    except (OSError, SyntaxError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:  # the last three are libheif's
         raise InputError(f"{path}: unreadable image: {error}") from None

@@ -1,4 +1,5 @@
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -124,3 +125,16 @@ def test_the_extensions_of_cameras_and_browsers_are_images(tmp_path, name):
     GREY.save(tmp_path / name, "JPEG")
 
     assert find_images(["a.jpg"], tmp_path) == {"a.jpg": str(tmp_path / name)}
+
+
+def test_heic_is_read_upright_under_any_name_and_from_bytes(tmp_path):
+    content = Path(__file__).with_name("phone.heic").read_bytes()  # as `phone_photo`, four times as large
+    (tmp_path / "renamed.jpg").write_bytes(content)
+
+    image = read_image(content)
+
+    assert image.size == upright_size(tmp_path / "renamed.jpg") == (64, 128)
+    assert image.getpixel((48, 16))[0] > 240
+    assert image.getpixel((16, 112))[0] < 15
+    with pytest.raises(InputError, match="bytes given: "):
+        read_image(content[:-20])

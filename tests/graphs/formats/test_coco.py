@@ -63,7 +63,7 @@ def test_linked_splits_keep_their_names_and_their_own_images(dataset, tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"rel_annotations": [ROW | {"subject_id": 0}]}, r"rel_annotations\[0\]: subject_id is 0, which is not the id"),
+        ({"rel_annotations": [ROW | {"subject_id": 0}] * 11}, "11 relations that point .* ids and positions"),
         ({"rel_annotations": [ROW | {"predicate_id": 5}]}, "no predicate has the id 5"),
         ({"annotations": [MAT | {"image_id": 4}]}, r"annotations\[0\]: no image has the id 4"),
         ({"annotations": [MAT, MAT]}, r"annotations\[1\]: repeats the id 10"),
@@ -79,9 +79,29 @@ def test_broken_references_are_named(dataset, change, cause):
         read_dataset(dataset({FILE: COCO | change}))
 
 
-def test_plain_coco_is_refused(dataset):
-    with pytest.raises(InputError, match="the key 'rel_annotations' is missing"):
-        read_dataset(dataset({FILE: {key: COCO[key] for key in ("images", "categories", "annotations")}}))
+def test_plain_coco_gives_boxes_but_relations_under_another_key_are_not_dropped(dataset):
+    plain = {key: COCO[key] for key in ("images", "categories", "annotations")}
+
+    assert repr(read_dataset(dataset({FILE: plain}))) == "GraphSet(1 graphs, 2 objects, 0 relations)"
+    with pytest.raises(InputError, match="it has 'relationships'"):
+        read_dataset(dataset({FILE: plain | {"relationships": [ROW]}}))
+
+
+def test_a_relation_to_a_missing_object_is_left_out_and_counted(dataset, capsys):
+    [graph] = read_dataset(dataset({FILE: COCO | {"rel_annotations": [ROW | {"subject_id": 0}, ROW]}}))
+
+    assert graph.triplets() == [("cat", "on", "mat")]
+    assert "left out 1 relations that point at a missing object" in capsys.readouterr().err
+
+
+def test_files_of_any_name_are_known_by_their_keys_and_give_their_split(dataset):
+    long = COCO | {"images": [{"id": number, "file_name": f"{number}.jpg"} for number in range(1, 2000)]}
+    folder = dataset({"annotations_train.json": long, "annotations/Val2017.JSON": COCO, "notes.json": {"images": 2}})
+
+    assert read_dataset(folder).image_id[-2:] == ["train-1999", "val-1"]
+    assert read_dataset(folder / "annotations_train.json")[0].triplets() == [("cat", "on", "mat")]
+    with pytest.raises(InputError, match=r"several datasets: .*'train_v2\.json'"):
+        read_dataset(dataset({"train_v2.json": COCO}))
 
 
 def test_bbox_mode_is_honoured(dataset):

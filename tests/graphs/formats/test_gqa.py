@@ -75,7 +75,7 @@ def test_gqa200_keeps_its_flaws_and_has_no_background(dataset):
         ({"filenames_all": []}, "differ in length"),
         ({"gt_classes_all": [[2]]}, "image '77.jpg': 2 boxes, but 1 classes"),
         ({"gt_classes_all": [[2, 0]]}, "no class has the id 0"),
-        ({"relationships_all": [[[0, 2, 1]]]}, r"GQA_200_Test.json, image '77.jpg': relations\[0\].object is 2"),
+        ({"relationships_all": [[[0, 2, 1]] * 11]}, "11 relations that point at a missing object"),
     ],
 )
 def test_gqa200_lists_that_disagree_are_refused(dataset, change, cause):

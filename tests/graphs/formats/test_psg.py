@@ -77,3 +77,12 @@ def test_bbox_mode_is_honoured(dataset):
     image = IMAGE | {"annotations": [item | {"bbox_mode": 1} for item in IMAGE["annotations"]]}
 
     assert read_dataset(dataset({"psg.json": PSG | {"data": [image]}})).boxes[0].tolist() == [5, 8, 50, 46]
+
+
+def test_a_file_of_any_name_is_read_without_its_relations_to_missing_objects(dataset, capsys):
+    image = IMAGE | {"relations": [[0, 2, 0], [0, 1, 0], [-1, 1, 0]]}
+    folder = dataset({"psg_train_val.json": PSG | {"data": [image]}})
+
+    for path in (folder, folder / "psg_train_val.json"):
+        assert read_dataset(path)[0].triplets() == [("zebra", "on", "floor")]
+    assert "left out 2 relations that point at a missing object" in capsys.readouterr().err

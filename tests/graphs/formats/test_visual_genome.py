@@ -87,3 +87,11 @@ def test_the_file_is_never_held_whole(dataset):
 
     assert len(graphs) == 400
     assert peak < (folder / "scene_graphs.json").stat().st_size / 4
+
+
+def test_the_real_excerpt(real_data):
+    graphs = read_dataset(real_data / "real-formats" / "visual-genome")
+
+    assert (len(graphs), len(graphs.edge_type)) == (49, 1606)
+    sized = graphs.select(range(20))  # the excerpt of image_data.json is shorter
+    assert (sized.boxes[:, 2:] <= sized.image_size[sized.node_graph]).all()
