@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 from unittest.mock import patch
 
@@ -211,10 +212,12 @@ def test_a_command_runs_again_but_keeps_the_result_of_another_dataset(line, opti
         ("sweep first --out out --vectors ./absent.txt", "sweep.csv"),
         ("robustness first absent --out out", "report.html"),
         ("fidelity absent first --out out", "tsne.png"),
+        ("experiment study.toml --data absent --out out", "study.md"),
     ],
 )
 def test_no_command_touches_a_person_s_file(line, name, datasets, cli):
     write_text(Path("out", name), "mine")
+    shutil.copyfile(Path(__file__).parents[2] / "experiments/photos/default.toml", "study.toml")
 
     outcome = cli(*line.split())
 
