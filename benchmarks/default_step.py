@@ -15,7 +15,7 @@ from graphs import load_dataset
 from graphs.images.reading import read_image, with_image_sizes
 from graphs.support.console import print_table
 from sgg import Settings
-from sgg.features.photos import photos_of
+from sgg.features.photos import Photo, photos_of
 
 VARIANTS = {"neither": {"norm": "none", "lee": False}, "NRM and LEE": {"norm": "nrm", "lee": True}}
 
@@ -31,12 +31,14 @@ def main(data: Path, model: str = "motifs", repeats: int = 21) -> None:
 
     # The backbone is timed apart: it is the same work in both, and its jitter would drown their difference.
     typical = graphs.select([int(graphs.node_ptr.diff().argsort()[len(graphs) // 2])])
-    source = rigs["neither"].maps
-    backbone = medians({"map": lambda: source.of_picture(read_image(typical.image_path[0]))}, repeats=5)["map"]
-    feature_map = source(photos_of(typical))
+    source = rigs["neither"].source
+    backbone = medians({"map": lambda: source([Photo("", picture=read_image(typical.image_path[0]))])}, repeats=5)[
+        "map"
+    ]
+    encoded = source(photos_of(typical))
 
     def predict(rig: Rig) -> None:
-        rig.predictor(typical, feature_map, task="sgcls").ranked()
+        rig.predictor(typical, encoded, task="sgcls").ranked()
 
     head = medians({name: partial(predict, rig) for name, rig in rigs.items()}, repeats=repeats)
     photo = {name: backbone + time for name, time in head.items()}

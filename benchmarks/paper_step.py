@@ -29,7 +29,7 @@ def main(data: Path, precision: Precision = "fp32", repeats: int = 2) -> None:
     rows = []
     for augment, reference in REFERENCE_UNITS.items():
         rig = Rig(graphs, PRESETS["paper"].updated({"augment": augment, "batch_size": BATCH, "precision": precision}))
-        works = {"unit": unit_of_time(rig.maps.device), "cold": rig.stepper(cold=True), "warm": rig.stepper()}
+        works = {"unit": unit_of_time(rig.device), "cold": rig.stepper(cold=True), "warm": rig.stepper()}
         times = medians(works, repeats=repeats)
         for cache in ("cold", "warm"):
             units = times[cache] / BATCH / times["unit"]

@@ -9,15 +9,17 @@ import torch
 from graphs import GraphSet
 from sgg.data.knowledge import Knowledge
 from sgg.devices import launch
-from sgg.features.backbone import Backbone, Framing
-from sgg.features.cache import MapCache
-from sgg.features.detector import Detector
-from sgg.features.maps import MapSource
+from sgg.features.cache import FeatureCache
+from sgg.features.cached_encoder import CachedEncoder
 from sgg.features.photos import photos_of
 from sgg.prediction.predictor import Predictor
+from sgg.runs.folder import RunFolder
+from sgg.settings.model_table import model_class
 from sgg.settings.settings import Settings
+from sgg.training.augmentation import fill_bank, perturbation_for
 from sgg.training.examples import Examples
-from sgg.training.train import fresh_step, perturbation_for
+from sgg.training.origin import Origin
+from sgg.training.train import fresh_step
 
 
 class Rig:
@@ -28,30 +30,29 @@ class Rig:
         names = len(graphs.vocabulary.objects) + len(graphs.vocabulary.predicates)
         vectors = torch.nn.functional.normalize(torch.randn(names, 200))
         knowledge = Knowledge.of(replace(graphs, split=["train"] * len(graphs)), vectors)
-        backbone = Backbone(settings.backbone, Framing(settings.image_side, settings.pad_images))
-        self.maps = MapSource(backbone, MapCache(), fabric.device)
-        self.maps.warm(photos_of(graphs))
-        channels, height, width = self.maps(photos_of(graphs)[:1]).shape[1:]
+        origin = Origin(RunFolder("never-written"))
+        encoder, self.device = origin.encoder(settings, fabric.device), fabric.device
+        self.source = CachedEncoder(encoder)
+        self.source.warm(photos_of(graphs))
+        channels, height, width = self.source(photos_of(graphs[:1])).maps.shape[1:]
         self.step = fresh_step(
-            settings, knowledge, graphs, backbone, map_shape=(channels, height, width), fabric=fabric
+            origin, settings, knowledge, graphs, encoder, map_shape=(channels, height, width), fabric=fabric
         )
         if self.step.gan:
-            self.step.gan.fill_bank(graphs, self.maps)
-        self.examples = Examples(graphs, settings, self.maps, perturbation_for(graphs, knowledge, settings))
-        self.predictor = Predictor(
-            self.step.network, settings, knowledge, self.maps, Detector(settings.detector, side=settings.detector_side)
-        )
+            fill_bank(self.step.gan, graphs, self.source)
+        perturbation = perturbation_for(graphs, knowledge, settings)
+        self.examples = Examples(graphs, settings, model_class(settings.model), self.source, perturbation)
+        self.predictor = Predictor(self.step.network, knowledge, self.source)
 
     def stepper(self, *, steps: int = 1, cold: bool = False) -> Callable[[], None]:
         """Each call takes the next `steps` steps. With `cold`, the backbone computes every map."""
-        numbers, warm_cache = count(), self.maps.cache
-        cache = MapCache(warm_cache.folder / "never-written", gigabytes=0) if cold else warm_cache
+        empty = {kind: FeatureCache(kind="never-written", gigabytes=0) for kind in self.source.caches}
+        numbers = count()
+        examples = replace(self.examples, source=replace(self.source, caches=empty)) if cold else self.examples
 
         def work() -> None:
-            self.maps.cache = cache
             for _ in range(steps):
-                example = self.examples(next(numbers))
-                self.step(example, self.maps.complete(example.fetched, mirrored=example.mirrored_extent), elapsed=0.01)
-            self.maps.cache = warm_cache
+                example = examples(next(numbers))
+                self.step(example, examples.maps_of(example), elapsed=0.01)
 
         return work

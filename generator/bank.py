@@ -28,8 +28,8 @@ class FeatureBank(nn.Module):
         shuffled = order_in_groups(labels, torch.rand(len(labels)))
         nodes = shuffled[rank_in_group(labels[shuffled]) < size]
         count = torch.bincount(labels[nodes], minlength=len(vectors))
-        nearest = (vectors @ vectors.T).masked_fill(count == 0, -torch.inf).argmax(dim=1)
-        source = torch.where(count > 0, torch.arange(len(vectors)), nearest)
+        source, lacking = torch.arange(len(vectors)), count == 0
+        source[lacking] = (vectors[lacking] @ vectors.T).masked_fill(lacking, -torch.inf).argmax(dim=1)
         self.register_buffer("nodes", nodes)
         self.register_buffer("start", pointers(count)[source])
         self.register_buffer("count", count[source])

@@ -18,8 +18,7 @@ class Generator(nn.Module):
     It ends without an activation, since a transformer's maps have both signs.
 
     Shapes:
-        - input: a batch with `y [N]`, `map_boxes [N, 4]` in fractions of the map, annotated `edge_index [2, E]`,
-          `edge_type [E]` and `most_nodes`; and a real patch `[N, channels, s, s]` of each node's class
+        - input: what `scene_of` gives, and a real patch `[N, channels, s, s]` of each node's class
         - output: `[B, channels, side, side]`
     """
 

@@ -1,6 +1,7 @@
 """Many scene graphs in flat tensors."""
 
 import hashlib
+import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -51,7 +52,7 @@ class GraphSet(Sequence[SceneGraph]):
     def __len__(self) -> int:
         return len(self.image_id)
 
-    @overload  # type: ignore[override]
+    @overload
     def __getitem__(self, index: int) -> SceneGraph: ...
     @overload
     def __getitem__(self, index: slice | Sequence[int] | Tensor) -> "GraphSet": ...
@@ -184,6 +185,21 @@ class GraphSet(Sequence[SceneGraph]):
             edge_index=self.edge_index[:, rows],
         )
 
+    def without_relations(self) -> "GraphSet":
+        bare = self.with_relations(torch.arange(0))
+        return replace(bare, extras=[_without(extras, "relations") for extras in self.extras])
+
+    def with_pairs(self, edge_index: Tensor, edge_type: Tensor) -> "GraphSet":
+        """The same objects with these relations, which come to stand graph by graph, and have no scores."""
+        graph, rows = self.node_graph[edge_index[0]].sort(stable=True)
+        return replace(
+            self,
+            edge_ptr=pointers(torch.bincount(graph, minlength=len(self))),
+            edge_index=edge_index[:, rows],
+            edge_type=edge_type[rows],
+            edge_score=torch.full((len(rows),), torch.nan),
+        )
+
     def with_objects(self, kept: Tensor) -> "GraphSet":
         """The same graphs with only the objects that the mask [N] keeps, and the relations among those."""
         graphs = self.with_relations(kept[self.edge_index].all(dim=0).nonzero()[:, 0])
@@ -199,7 +215,7 @@ class GraphSet(Sequence[SceneGraph]):
         unlabelled = torch.full((len(boxes),), UNLABELLED)
         return replace(
             self.with_relations(torch.arange(0)),
-            extras=[""] * len(self),
+            extras=[_without(extras, "objects", "relations") for extras in self.extras],
             node_ptr=pointers(sizes),
             boxes=boxes,
             score=score,
@@ -256,3 +272,9 @@ class GraphSet(Sequence[SceneGraph]):
             original=renumber(self.original, objects),
             edge_type=positions(self.vocabulary.predicates, vocabulary.predicates)[self.edge_type],
         )
+
+
+def _without(extras: str, *parts: str) -> str:
+    """A graph's unknown keys, less those of its objects or relations."""
+    kept = {key: value for key, value in json.loads(extras).items() if key not in parts} if extras else {}
+    return json.dumps(kept) if kept else ""

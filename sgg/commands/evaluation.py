@@ -13,6 +13,7 @@ from sgg.commands.options import (
     DetectorOption,
     DeviceOption,
     Devices,
+    OwnModel,
     ProtocolOption,
     Reweight,
     RunPath,
@@ -39,6 +40,7 @@ def evaluate(
     reweight: Reweight = 0,
     debias: DebiasOption = "none",
     detector: DetectorOption = None,
+    model: OwnModel = None,
     protocol: ProtocolOption = "standard",
     batch_size: BatchSize = 8,
     seed: options.Seed = 0,
@@ -54,13 +56,16 @@ def evaluate(
     from sgg import load
     from sgg.devices import launch
     from sgg.evaluation.report import print_scores
+    from sgg.settings.model_table import imported_model
 
     if severity and corruption is None:
         raise InputError("--severity needs --corruption")
     damage = None if corruption is None else Corruption(corruption, severity or 5, seed)
     dataset = load_for_scoring(data, split, images=images)
     fabric = launch(device=device, devices=devices)
-    scores = load(run, device=fabric.device, detector=detector, reweight=reweight, debias=debias).evaluate(
+    scores = load(
+        run, device=fabric.device, detector=detector, reweight=reweight, debias=debias, model=imported_model(model)
+    ).evaluate(
         dataset, task=task, split=split, protocol=protocol, corruption=damage, batch_size=batch_size, fabric=fabric
     )
     if fabric.is_global_zero:

@@ -19,3 +19,4 @@ DetectorOption = Annotated[
 ]
 Reweight = Annotated[float, typer.Option(metavar="X", help="Favour rare predicates: 1 to 3 are usual.")]
 DebiasOption = Annotated[Debias, typer.Option(help="Subtract what the model would say without looking.")]
+OwnModel = Annotated[str | None, typer.Option("--model", metavar="MODULE:CLASS", help="For a run of your own model.")]

@@ -11,6 +11,7 @@ from sgg.commands.options import (
     DebiasOption,
     DetectorOption,
     DeviceOption,
+    OwnModel,
     Reweight,
     RunPath,
 )
@@ -37,6 +38,7 @@ def predict(
     reweight: Reweight = 0,
     debias: DebiasOption = "none",
     detector: DetectorOption = None,
+    model: OwnModel = None,
     batch_size: BatchSize = 8,
     images: options.Images = None,
     device: DeviceOption = "auto",
@@ -44,17 +46,22 @@ def predict(
     """Predict ranked, named triplets for photos. An image that cannot be read is named, and the others go on."""
     from itertools import chain
 
+    from graphs.errors import raise_faults
     from sgg import load
     from sgg.prediction.outputs import Outputs
-    from sgg.prediction.sources import Inputs, readable, require_no_faults
+    from sgg.prediction.sources import Sources, sized
+    from sgg.settings.model_table import imported_model
 
-    given = Inputs.read(inputs, split=split, images=images)
-    loaded = load(run, device=device, detector=detector, reweight=reweight, debias=debias)
+    given = Sources.read(inputs, split=split, images=images)
+    loaded = load(run, device=device, detector=detector, reweight=reweight, debias=debias, model=imported_model(model))
     outputs = Outputs(given, run=loaded.folder.path, out=out, draw=draw, features=features)
-    parts, faults = zip(*map(readable, given.parts), strict=True)
+    faults = list(given.faults)
+    parts = filter(None, [sized(part, faults) for part in given.parts])
     streams = [
-        loaded.beliefs(part, task=task, batch_size=batch_size, features=bool(features)) for part in parts if part
+        loaded.predictions(part, task=task, batch_size=batch_size, features=bool(features), faults=faults)
+        for part in parts
     ]
-    if streams:
-        outputs.deliver(chain.from_iterable(streams), top=top, unconstrained=unconstrained)
-    require_no_faults(list(chain(given.faults, *faults)))
+    predictions = chain.from_iterable(streams)
+    if first := next(predictions, None):
+        outputs.deliver(chain([first], predictions), top=top, unconstrained=unconstrained)
+    raise_faults(faults, "images were left out")

@@ -9,8 +9,9 @@ import typer
 from graphs.errors import InputError
 from graphs.support import options
 from graphs.support.console import note, some
-from sgg.commands.options import DeviceOption, RunPath, ScoredSplit
+from sgg.commands.options import DeviceOption, OwnModel, RunPath, ScoredSplit
 from sgg.settings.choices import MOST_FOLDS, Preset, Task, require_choice
+from sgg.settings.model_table import imported_model
 
 app = typer.Typer()
 
@@ -33,6 +34,7 @@ def robustness(
     split: ScoredSplit = "test",
     seed: options.Seed = 0,
     images: options.Images = None,
+    model: OwnModel = None,
     device: DeviceOption = "auto",
     force: options.Force = False,
     as_json: options.Json = False,
@@ -51,7 +53,7 @@ def robustness(
         require_choice("--task", name, Task)
     source = dataset_files(data)
     with claimed([out / name for name in FILES], command="robustness", force=force, inputs=source, source=source):
-        loaded = [(str(path), load(path, device=device)) for path in runs]
+        loaded = [(str(path), load(path, device=device, model=imported_model(model))) for path in runs]
         if not task and any(run.predictor.tasks == ("sgdet",) for _, run in loaded):
             plan = replace(plan, tasks=["sgdet"])
         truth = load_for_scoring(data, split, images=images).require_split(split)
@@ -73,6 +75,7 @@ def fidelity(
     split: ScoredSplit = "test",
     seed: options.Seed = 0,
     images: options.Images = None,
+    model: OwnModel = None,
     device: DeviceOption = "auto",
     force: options.Force = False,
     as_json: options.Json = False,
@@ -88,7 +91,10 @@ def fidelity(
 
     files, source = [out / name for name in FILES], dataset_files(data)
     with claimed(files, command="fidelity", force=force, inputs=source, source=source):
-        loaded, dataset = load(run, device=device), load_for_scoring(data, split, images=images)
+        loaded, dataset = (
+            load(run, device=device, model=imported_model(model)),
+            load_for_scoring(data, split, images=images),
+        )
         refuse_inputs(files, dataset.image_path)
         study = Fidelity.of(loaded, dataset, split=split, seed=seed)
         results = {"split": split, **study.scores()}
@@ -116,6 +122,7 @@ def experiment(
         typer.Option(min=2, max=MOST_FOLDS, help="Cross-validate within train and val, in place of a split."),
     ] = None,
     images: options.Images = None,
+    model: OwnModel = None,
     device: DeviceOption = "auto",
     force: options.Force = False,
 ) -> None:
@@ -130,6 +137,7 @@ def experiment(
 
     if split and folds:
         raise InputError("give --split or --folds, not both: folds score the train and val splits")
+    imported_model(model)
     overrides = {str(config): read_toml(config) if config else {}, "options": {"vectors": vectors} if vectors else {}}
     plan = Experiment.read(file, preset=preset, overrides=overrides, seeds=seed or ())
     plan = replace(plan, split=split or plan.split, folds=None if split else folds or plan.folds)

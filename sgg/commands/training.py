@@ -44,7 +44,7 @@ def train(
         Path | None, typer.Option("--from", metavar="RUN", help="Fine-tune this run, or `starter`, with its settings.")
     ] = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings that change the preset.")] = None,
-    model: Annotated[str | None, typer.Option(help="motifs, imp, freq, vctree, vtranse, dpl, hiker or egtr.")] = None,
+    model: Annotated[str | None, typer.Option(help="A name of docs/models.md, or MODULE:CLASS.")] = None,
     task: Annotated[TrainedTask | None, typer.Option(help="`sgdet` fine-tunes --from on detected boxes.")] = None,
     augment: Annotated[Augment | None, typer.Option(help="`gan` and the names after it train the GAN.")] = None,
     fraction: Annotated[float | None, typer.Option(help="The share of nodes to perturb.")] = None,
@@ -68,8 +68,10 @@ def train(
     import sgg
     from graphs import InputError, load_dataset
     from sgg.runs.folder import RunFolder
+    from sgg.settings.model_table import imported_model
     from sgg.settings.settings import read_toml
 
+    imported_model(model)
     if preset and start_from:
         raise InputError("--from brings its own settings, so it takes no --preset")
     settings = sgg.PRESETS[preset or "default"]

@@ -40,3 +40,11 @@ class Mirror:
             y=torch.where(on_nodes, labels, graphs.y),
             edge_type=torch.where(flipped[graphs.edge_graph], predicates, graphs.edge_type),
         ), flipped
+
+
+def mirror_maps(maps: Tensor, shares: Sequence[float]) -> Tensor:
+    """Mirror this share of each map's width, in place. Encoding the mirrored image would double work and cache."""
+    for cells, share in zip(maps, shares, strict=True):
+        if columns := round(share * cells.size(2)):
+            cells[..., :columns] = cells[..., :columns].flip(2)
+    return maps

@@ -8,7 +8,6 @@ from graphs.core.segments import order_in_groups, rank_in_group
 from graphs.core.vocabulary import UNLABELLED
 from sgg.data.inputs import all_pairs
 
-BACKGROUND = 0
 _FOREGROUND_SHARE = 0.25
 
 
@@ -19,8 +18,8 @@ def sample_pairs(
     background_ratio: float,
     generator: torch.Generator,
     also_related: Tensor | None = None,
-) -> tuple[Tensor, Tensor]:
-    """Pairs [2, E] of distinct objects and their targets [E]: `BACKGROUND`, or 1 + the predicate.
+) -> GraphSet:
+    """The graphs with sampled pairs of distinct objects as their relations. Background has the `edge_type` -1.
 
     A pair with several predicates gets one of them at random. The limits hold over the whole batch.
 
@@ -43,5 +42,5 @@ def sample_pairs(
     ]
     wanted = min(budget - len(rows), round(background_ratio * max(len(rows), 1)))
     others = others[:, torch.randperm(others.size(1), generator=generator)[:wanted]]
-    targets = torch.cat([graphs.edge_type[rows] + 1, torch.full_like(others[0], BACKGROUND)])
-    return torch.cat([graphs.edge_index[:, rows], others], dim=1), targets
+    kinds = torch.cat([graphs.edge_type[rows], torch.full_like(others[0], -1)])
+    return graphs.with_pairs(torch.cat([graphs.edge_index[:, rows], others], dim=1), kinds)

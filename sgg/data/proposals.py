@@ -1,14 +1,23 @@
 """Training on detected boxes: which true object each detection is, and which pairs of them are related."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from graphs.core.boxes import MIN_IOU, iou
 from graphs.core.graph_set import GraphSet
-from graphs.core.segments import best_in_groups, join, pointers
+from graphs.core.segments import best_in_groups, join
 from graphs.core.vocabulary import UNLABELLED
-from sgg.evaluation.matching import overlapping
+
+
+def overlapping(found: GraphSet, truth: GraphSet) -> tuple[Tensor, Tensor, Tensor]:
+    """The (found, true) objects of the same graphs whose boxes overlap enough, whatever their class, and their IoU."""
+    guess, true = join(found.node_graph, truth.node_graph)
+    overlap = iou(found.boxes[guess].double(), truth.boxes[true].double())
+    enough = overlap >= MIN_IOU
+    return guess[enough], true[enough], overlap[enough]
 
 
 def match_proposals(truth: GraphSet, proposals: GraphSet, generator: torch.Generator) -> tuple[GraphSet, Tensor]:
@@ -40,11 +49,11 @@ def match_proposals(truth: GraphSet, proposals: GraphSet, generator: torch.Gener
     ends, relation = ends[:, distinct], relation[distinct]
     weight = overlap[ends].prod(dim=0)
     drawn = best_in_groups(relation, weight / torch.empty_like(weight).exponential_(generator=generator))
-    return replace(
-        graphs,
-        y=labels,
-        edge_ptr=pointers(torch.bincount(truth.edge_graph[relation[drawn]], minlength=len(truth))),
-        edge_index=found[ends[:, drawn]],
-        edge_type=truth.edge_type[relation[drawn]],
-        edge_score=truth.edge_score[relation[drawn]],
-    ), found[ends]
+    return replace(graphs, y=labels).with_pairs(found[ends[:, drawn]], truth.edge_type[relation[drawn]]), found[ends]
+
+
+def with_detections(graphs: GraphSet, detections: Sequence[Tensor]) -> GraphSet:
+    """The same images with these [K, 5] detections as unlabelled objects, in pixels, and no relations."""
+    sizes, found = torch.tensor([len(rows) for rows in detections]), torch.cat(list(detections))
+    scale = graphs.image_size.repeat_interleave(sizes, dim=0).repeat(1, 2)
+    return graphs.with_new_objects(sizes, (found[:, :4] * scale).round(decimals=2), score=found[:, 4])

@@ -7,9 +7,11 @@ import torch
 from graphs.core.graph_set import GraphSet
 from graphs.support.console import progress
 from perturb.corruptions import Corruption
+from sgg.devices import failing_together
 from sgg.evaluation.recall import Recall
-from sgg.networks.beliefs import Beliefs
-from sgg.prediction.predictor import DEFAULT_BATCH_SIZE, Predictor
+from sgg.prediction.batches import DEFAULT_BATCH_SIZE
+from sgg.prediction.predictor import Predictor
+from sgg.prediction.ranking import Prediction
 from sgg.settings.choices import Protocol, Task
 
 if TYPE_CHECKING:
@@ -33,10 +35,11 @@ def evaluate(
 ) -> Recall:
     """Match the predictions for `truth` batch by batch, so that none is kept."""
     recall, mine = Recall(truth, protocol=protocol), share_of(truth, fabric)
-    stream = predictor.stream(mine, task=task, batch_size=batch_size, corruption=corruption)
     show = fabric is None or fabric.is_global_zero
-    for beliefs in progress(stream, f"Evaluating {task}", total=-(-len(mine) // batch_size), show=show):
-        match(recall, beliefs, task)
+    with failing_together(fabric):
+        stream = predictor.stream(mine, task=task, batch_size=batch_size, corruption=corruption)
+        for prediction in progress(stream, f"Evaluating {task}", total=-(-len(mine) // batch_size), show=show):
+            match(recall, prediction, task)
     if fabric is not None and fabric.world_size > 1:
         recall.ranks = fabric.all_reduce(recall.ranks.to(fabric.device), reduce_op="min").cpu()
         if task == "sgdet":
@@ -45,8 +48,5 @@ def evaluate(
     return recall
 
 
-def match(recall: Recall, beliefs: Beliefs, task: Task) -> None:
-    for constrained in (True, False):
-        recall.update(beliefs.ranked(unconstrained=not constrained), constraints=[constrained])
-    if task == "sgdet":
-        recall.cover(beliefs.graphs)
+def match(recall: Recall, prediction: Prediction, task: Task) -> None:
+    recall.update(prediction.ranked(), prediction.ranked(unconstrained=True), detected=task == "sgdet")

@@ -50,14 +50,6 @@ def hit_ranks(truth: GraphSet, predicted: GraphSet, *, protocol: Protocol) -> Te
     return torch.full_like(truth.edge_type, MISSED).scatter_reduce(0, row[hits], rank, "amin")
 
 
-def overlapping(found: GraphSet, truth: GraphSet) -> tuple[Tensor, Tensor, Tensor]:
-    """The (found, true) objects of the same graphs whose boxes overlap enough, whatever their class, and their IoU."""
-    guess, true = join(found.node_graph, truth.node_graph)
-    overlap = iou(found.boxes[guess].double(), truth.boxes[true].double())
-    enough = overlap >= MIN_IOU
-    return guess[enough], true[enough], overlap[enough]
-
-
 def _matching_objects(truth: GraphSet, predicted: GraphSet, *, best_only: bool) -> tuple[Tensor, Tensor]:
     """The (predicted, true) objects of one image and class that overlap enough, sorted by the predicted one."""
     classes = len(predicted.vocabulary.objects)

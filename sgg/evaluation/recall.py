@@ -1,6 +1,5 @@
 """Recall and mean recall, over all relations and over the shot subsets."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -12,7 +11,8 @@ from graphs.core.segments import expand_ranges
 from graphs.core.triplets import SHOTS, TripletCounts, shot_masks
 from graphs.errors import InputError
 from graphs.support.console import note, some
-from sgg.evaluation.matching import KS, MISSED, hit_ranks, overlapping, ranked, without_repeats
+from sgg.data.proposals import overlapping
+from sgg.evaluation.matching import KS, MISSED, hit_ranks, ranked, without_repeats
 from sgg.settings.choices import Protocol, require_choice
 
 Scores = dict[str, Any]
@@ -36,23 +36,24 @@ class Recall:
         self.covered: Tensor | None = None
         self._row_of_id = {image_id: row for row, image_id in enumerate(truth.image_id)}
 
-    def update(self, predicted: GraphSet, *, constraints: Iterable[bool] = (True, False)) -> None:
-        """Match predictions, by id, for the keys with the graph constraint, those without it, or both."""
-        for chunk in predicted.chunks(_CHUNK):
-            images = torch.tensor([self._row_of_id[image_id] for image_id in chunk.image_id])
-            truth, chunk = self.truth.select(images), chunk.require_labels().in_vocabulary(self.truth.vocabulary)
-            _, rows = expand_ranges(self.truth.edge_ptr[images], truth.edge_ptr.diff())
-            for constrained in constraints:
-                best = ranked(chunk, constrained=constrained, protocol=self.protocol)
-                self.ranks[0 if constrained else 1, rows] = hit_ranks(truth, best, protocol=self.protocol)
+    def update(self, predicted: GraphSet, unconstrained: GraphSet | None = None, *, detected: bool = False) -> None:
+        """Match predictions by id.
 
-    def cover(self, predicted: GraphSet) -> None:
-        """Note which true objects the predicted boxes cover."""
+        Args:
+            unconstrained: The same graphs, with other relations for the keys without the graph constraint.
+            detected: Also note which true objects the boxes cover.
+        """
         images = torch.tensor([self._row_of_id[image_id] for image_id in predicted.image_id])
         truth = self.truth.select(images)
-        _, rows = expand_ranges(self.truth.node_ptr[images], truth.node_ptr.diff())
-        self.covered = torch.zeros_like(self.truth.y, dtype=torch.bool) if self.covered is None else self.covered
-        self.covered[rows[overlapping(predicted, truth)[1]]] = True
+        _, rows = expand_ranges(self.truth.edge_ptr[images], truth.edge_ptr.diff())
+        for row, graphs in enumerate((predicted, unconstrained or predicted)):
+            graphs = graphs.require_labels().in_vocabulary(truth.vocabulary)
+            best = ranked(graphs, constrained=row == 0, protocol=self.protocol)
+            self.ranks[row, rows] = hit_ranks(truth, best, protocol=self.protocol)
+        if detected:
+            _, nodes = expand_ranges(self.truth.node_ptr[images], truth.node_ptr.diff())
+            self.covered = torch.zeros_like(self.truth.y, dtype=torch.bool) if self.covered is None else self.covered
+            self.covered[nodes[overlapping(predicted, truth)[1]]] = True
 
     def coverage(self) -> Scores:
         """The key `coverage`, if boxes were detected: the share of true `boxes`, and of related `pairs`, covered."""

@@ -13,7 +13,7 @@ from torchvision.transforms.functional import pil_to_tensor
 
 from graphs.errors import InputError
 from graphs.support.hub import loading
-from sgg.features.pretrained import Pretrained
+from sgg.features.pretrained import Pretrained, Result
 
 _COARSEST_STRIDE = 16
 
@@ -54,16 +54,19 @@ class Backbone(Pretrained):
         with loading(self.name):
             return json.loads(self.config_path.read_bytes()).get("model_type") == "detr"
 
+    def prepare(self, image: Image.Image) -> Tensor:
+        return self.framing.pixels(image)
+
     @torch.no_grad()
-    def __call__(self, pixels: Tensor) -> Tensor:
-        """[B, 3, side, side] in 8 bits to [B, H, W, C] in float16, the form in which maps are cached."""
-        network, stages = self._loaded
+    def __call__(self, images: Sequence[Tensor], device: torch.device) -> list[Result]:
+        """Each image's `map` [H, W, C] in float16, the form in which maps are cached."""
+        (network, stages), pixels = self._loaded, torch.stack(list(images)).to(device, non_blocking=True)
         mean, deviation = network.to(pixels.device).get_buffer("pixel_statistics")
         scaled = (pixels / 255 - mean) / deviation
         maps = stages(scaled.contiguous(memory_format=torch.channels_last))
         fine = [stage for stage in maps if stage.size(2) >= self.framing.side // _COARSEST_STRIDE] or maps[:1]
         limit = torch.finfo(torch.float16).max
-        return fine[-1].permute(0, 2, 3, 1).clamp(-limit, limit).half().contiguous()
+        return [{"map": cells} for cells in fine[-1].permute(0, 2, 3, 1).clamp(-limit, limit).half().contiguous()]
 
     @cached_property
     def _loaded(self) -> tuple[nn.Module, Callable[[Tensor], Sequence[Tensor]]]:

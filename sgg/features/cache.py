@@ -1,4 +1,4 @@
-"""Feature maps on disk, under a size limit."""
+"""The encoder's results on disk, under a size limit."""
 
 import hashlib
 import os
@@ -6,10 +6,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 from filelock import FileLock
 from platformdirs import user_cache_path
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 from torch import Tensor
 
 from graphs.errors import InputError
@@ -18,8 +19,8 @@ from graphs.support.console import note
 DEFAULT_GIGABYTES = 20
 
 
-class MapCache:
-    """One file a map. Any number of processes may share the folder, and may be killed at any moment.
+class FeatureCache:
+    """One file a result. Any number of processes may share the folder, and may be killed at any moment.
 
     A full cache makes room by deleting the maps that were last used before this object was made. It keeps those
     used since: training reads in cycles, where deleting the least recently used would make every read miss.
@@ -27,7 +28,7 @@ class MapCache:
     Args:
         folder: By default `$SGG_CACHE`, or the user's cache folder.
         gigabytes: By default `$SGG_CACHE_GB`, or 20. With 0 nothing is stored.
-        kind: Names the subfolder. Each kind has the limit to itself, so that maps never crowd out detections.
+        kind: Names the subfolder, which has the limit to itself.
     """
 
     def __init__(self, folder: Path | None = None, *, gigabytes: float | None = None, kind: str = "maps") -> None:
@@ -45,17 +46,20 @@ class MapCache:
             return os.access(self._path(key), os.R_OK)
         return True
 
-    def get(self, key: str) -> Tensor | None:
-        try:
-            return load_file(self._path(key))["map"] if self.holds(key) else None
-        except (OSError, SafetensorError):  # deleted meanwhile, or damaged: it is computed again
-            return None
+    def get(self, key: str) -> dict[str, Tensor] | None:
+        """None also for an entry that was deleted meanwhile, or is damaged: it is computed again."""
+        with suppress(OSError, SafetensorError):
+            content = self._path(key).read_bytes() if self.holds(key) else b""
+            if content[-8:] == _checksum(payload := content[:-8]):
+                return load(payload)
+        return None
 
-    def put(self, key: str, feature_map: Tensor) -> None:
-        """Store a map if it fits."""
+    def put(self, key: str, result: dict[str, Tensor]) -> None:
+        """Store a result if it fits."""
         if self.is_full:
             return
-        content = save({"map": feature_map.contiguous()})
+        content = save({name: tensor.contiguous() for name, tensor in result.items()})
+        content += _checksum(content)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             with FileLock(self.folder / "lock"):
@@ -93,6 +97,12 @@ class MapCache:
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{hashlib.sha256(key.encode()).hexdigest()}.map"
+
+
+def _checksum(content: bytes) -> bytes:
+    """A sum of words, since every training step reads its maps, and a CRC would take ten times as long."""
+    words = np.frombuffer(content, "<u8", len(content) // 8)
+    return ((int(words.sum()) + int.from_bytes(content[words.nbytes :]) + len(content)) % 2**64).to_bytes(8)
 
 
 def _gigabytes_from_environment() -> float:

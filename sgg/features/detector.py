@@ -8,13 +8,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 from torchvision.ops import nms
+from torchvision.transforms.functional import pil_to_tensor
 
 from graphs.core.boxes import area
-from graphs.core.graph_set import GraphSet
 from graphs.core.vocabulary import positions
-from sgg.features.cache import MapCache
-from sgg.features.photos import Photo
-from sgg.features.pretrained import Pretrained
+from sgg.features.pretrained import Pretrained, Result
 
 MAX_PROPOSALS = 100
 _DUPLICATE_IOU = 0.7
@@ -30,43 +28,55 @@ class Detector(Pretrained):
 
     def __init__(self, name: str, *, side: int, revision: str | None = None) -> None:
         super().__init__(name, revision=revision)
-        self.side, self._cache = side, MapCache(kind="detections")  # 2 KB an image
+        self.side = side
 
     @property
     def key(self) -> str:
         return f"{super().key} {self.side}"
 
-    @torch.no_grad()
-    def __call__(self, image: Image.Image, device: torch.device) -> Tensor:
-        """[K, 5] boxes in fractions of the image, and their scores, best first."""
-        network, processor = self._loaded
-        output = network.to(device)(**detector_input(processor, image, self.side).to(device))
-        boxes, scores, _ = best_boxes(processor, output)
-        return torch.cat([boxes, scores[:, None]], dim=1)
+    def require_loadable(self) -> None:
+        """So that a wrong name is not taken for a fault of each photo."""
+        self._processor  # noqa: B018
 
-    def cached(self, photo: Photo, device: torch.device) -> Tensor:
-        key = f"{photo.key()} detections {self.key} {device.type} float32"
-        if (found := self._cache.get(key)) is None:
-            self._cache.put(key, found := self(photo.read(), device))
-        return found
+    def prepare(self, image: Image.Image) -> Tensor:
+        return detector_pixels(self._processor, image, self.side)
+
+    @torch.no_grad()
+    def __call__(self, images: Sequence[Tensor], device: torch.device) -> list[Result]:
+        """Each image's `proposals` [K, 5]: boxes in fractions of the image, and their scores, best first."""
+        outputs = (self._loaded.to(device)(**detector_input(self._processor, one).to(device)) for one in images)
+        found = (best_boxes(self._processor, output) for output in outputs)
+        return [{"proposals": torch.cat([boxes, scores[:, None]], dim=1)} for boxes, scores, _ in found]
 
     @cached_property
-    def _loaded(self) -> tuple[Any, Any]:
-        from transformers import AutoImageProcessor, AutoModelForObjectDetection
+    def _processor(self) -> Any:
+        from transformers import AutoImageProcessor
+
+        return self.load(AutoImageProcessor)
+
+    @cached_property
+    def _loaded(self) -> Any:
+        from transformers import AutoModelForObjectDetection
 
         with torch.random.fork_rng(devices=[]):
-            return self.load_network(AutoModelForObjectDetection).eval(), self.load(AutoImageProcessor)
+            return self.load_network(AutoModelForObjectDetection).eval()
 
 
-def detector_input(processor: Any, image: Image.Image, side: int) -> Any:
-    """The network's arguments for one image. A detector with one fixed input size keeps it."""
-    if not (shortest := processor.size.get("shortest_edge")):
-        return processor(images=image, return_tensors="pt")
-    scale = min(side, shortest) / max(min(image.size), max(image.size) * 3 / 5)
-    # The processor's own resizing would leave a thin strip without a row.
-    width, height = (max(round(length * scale), _SMALLEST_SIDE) for length in image.size)
-    small = image.resize((width, height), Image.Resampling.BILINEAR)
-    return processor(images=small, do_resize=False, return_tensors="pt")
+def detector_pixels(processor: Any, image: Image.Image, side: int) -> Tensor:
+    """[3, H, W] in 8 bits. A detector with one fixed input size keeps it, and the image is stretched to that."""
+    if shortest := processor.size.get("shortest_edge"):
+        scale = min(side, shortest) / max(min(image.size), max(image.size) * 3 / 5)
+        # The processor's own resizing would leave a thin strip without a row.
+        width, height = (max(round(length * scale), _SMALLEST_SIDE) for length in image.size)
+    else:
+        fixed = getattr(processor, "pad_size", None) or processor.size
+        width, height = (fixed.get(name) or fixed.get(f"max_{name}") for name in ("width", "height"))
+    return pil_to_tensor(image.resize((width, height), Image.Resampling.BILINEAR))
+
+
+def detector_input(processor: Any, pixels: Tensor) -> Any:
+    """The network's arguments. Nothing is padded, or its boxes would be fractions of the padded frame."""
+    return processor(images=pixels, do_resize=False, do_pad=False, return_tensors="pt")
 
 
 def best_boxes(processor: Any, output: Any) -> tuple[Tensor, Tensor, Tensor]:
@@ -83,10 +93,3 @@ def renamed_head(rows: Tensor, config: Any, names: Sequence[str]) -> Tensor:
     classes, no_object = rows.tensor_split([config.num_labels])
     known = positions(names, [config.id2label[index] for index in range(config.num_labels)])
     return torch.cat([torch.cat([classes, classes.mean(dim=0, keepdim=True)])[known], no_object])
-
-
-def with_detections(graphs: GraphSet, detections: Sequence[Tensor]) -> GraphSet:
-    """The same images with these [K, 5] detections as unlabelled objects, in pixels, and no relations."""
-    sizes, found = torch.tensor([len(rows) for rows in detections]), torch.cat(list(detections))
-    scale = graphs.image_size.repeat_interleave(sizes, dim=0).repeat(1, 2)
-    return graphs.with_new_objects(sizes, (found[:, :4] * scale).round(decimals=2), score=found[:, 4])

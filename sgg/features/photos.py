@@ -13,18 +13,21 @@ from perturb.corruptions import Corruption
 
 
 class Photo(NamedTuple):
-    """An image file, as it is or under a corruption whose random numbers follow from `image_id`."""
+    """An image file or an RGB `picture` in memory, as it is or under a corruption that `image_id` seeds."""
 
     path: str
     image_id: str = ""
     corruption: Corruption | None = None
+    picture: Image.Image | None = None
 
     def read(self) -> Image.Image:
-        image = read_image(self.path)
+        image = self.picture or read_image(self.path)
         return self.corruption(image, self.image_id) if self.corruption else image
 
-    def key(self) -> str:
-        """Equal for two photos only if their pixels are."""
+    def key(self) -> str | None:
+        """Equal for two files only if their pixels are. A picture in memory has none."""
+        if self.picture:
+            return None
         try:
             content = hashlib.sha256(Path(self.path).read_bytes()).hexdigest()
         except OSError as error:

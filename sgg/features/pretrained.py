@@ -6,9 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from graphs.errors import InputError
 from graphs.support.hub import loading
 
+Result = dict[str, Tensor]  # what a frozen network makes of one image
 _LOCAL_FILES = ("*.json", "*.safetensors")
 
 

@@ -2,10 +2,10 @@
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Batch
 
 from graphs.core.boxes import area, centres, sides
 from sgg.data.knowledge import Knowledge
+from sgg.data.regions import Regions
 from sgg.layers.labels import label_embedding
 from sgg.layers.naming import label_probabilities
 
@@ -27,6 +27,6 @@ class Description(nn.Module):
         self.position = nn.Sequential(nn.Linear(BOX_NUMBERS, 32), nn.ReLU(), nn.Linear(32, POSITION_WIDTH), nn.ReLU())
         self.width = node_width + self.labels.embedding_dim + POSITION_WIDTH
 
-    def forward(self, graph: Batch) -> Tensor:
+    def forward(self, graph: Regions) -> Tensor:
         guesses = label_probabilities(graph.y, graph.head_logits) @ self.labels.weight
         return torch.cat([graph.x, guesses, self.position(box_numbers(graph.unit_boxes))], dim=1)

@@ -17,6 +17,7 @@ class FrequencyTable(FromTrainingData):
     "no relation"; a full table for GQA's 1,700 classes would take 3.6 GB.
     """
 
+    follows_triplets = True
     keys: Tensor
 
     def __init__(self, counts: TripletCounts) -> None:

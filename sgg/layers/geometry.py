@@ -2,10 +2,10 @@
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Batch
 
 from graphs.core.boxes import centres, iou, overlap, sides
 from graphs.core.padding import Padding
+from sgg.data.regions import Regions
 
 BOX_GEOMETRY_WIDTH = 7
 PAIR_GEOMETRY_WIDTH = 23
@@ -34,7 +34,7 @@ def pair_geometry(subjects: Tensor, targets: Tensor) -> Tensor:
     return torch.cat(columns, dim=1)
 
 
-def rivalry(graph: Batch, labels: Tensor) -> Tensor:
+def rivalry(graph: Regions, labels: Tensor) -> Tensor:
     """[E, 4] a pair's overlap as a share of its best rival's: of all men, a shirt is worn by the one it overlaps most.
 
     For subject and for object, the rivals are its other partners: all of them, then those of its partner's class.

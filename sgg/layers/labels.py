@@ -1,18 +1,24 @@
 """Layers with a row for each name."""
 
-from typing import Literal, TypeVar
+from typing import ClassVar, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from graphs.core.graph_set import GraphSet
 from sgg.data.knowledge import Knowledge
 
 Layer = TypeVar("Layer", bound=nn.Module)
 
 
 class FromTrainingData(nn.Module):
-    """A layer whose tensors mean nothing for other training triplets, so `train --from` then builds it anew."""
+    """A layer that starts from the training graphs. `train --from` takes the parent's where its rows still fit."""
+
+    follows_triplets: ClassVar[bool] = False  # its rows depend on the training triplets, and not on the names alone
+
+    def fit(self, graphs: GraphSet) -> None:
+        """Set what is counted in the training graphs."""
 
 
 def by_name(layer: Layer, names: Literal["objects", "predicates"], *, first: int = 0) -> Layer:

@@ -2,13 +2,13 @@
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Batch
 from torchvision.ops import batched_nms
 
 from graphs.core.boxes import iou
 from graphs.core.padding import Padding
 from graphs.core.segments import order_in_groups, rank_in_group
 from graphs.core.vocabulary import UNLABELLED
+from sgg.data.regions import Regions
 
 LOWEST_SCORE = 0.01
 _SUPPRESSING_IOU, _RENAMING_IOU = 0.3, 0.5
@@ -25,16 +25,19 @@ def label_probabilities(given: Tensor, logits: Tensor) -> Tensor:
     return torch.where(given[:, None] == UNLABELLED, logits.float().softmax(dim=1), one_hot)
 
 
-def final_labels(graph: Batch, logits: Tensor) -> Tensor:
+def final_labels(graph: Regions, logits: Tensor) -> Tensor:
     """[N] the labels under which a model classifies pairs, given its object logits, in any task."""
-    if "kept_labels" in graph:  # TDE's counterfactual pass
-        return graph.kept_labels
-    if "objectness" in graph:  # prediction on detected boxes
-        return distinct_labels(logits.float().softmax(dim=1) * graph.objectness[:, None], graph)
-    return chosen_labels(graph.y, logits)
+    naming = graph.naming
+    if naming.fixed is not None:
+        return naming.fixed
+    if naming.objectness is None:
+        return chosen_labels(graph.y, logits)
+    if naming.last is None or naming.last[0] is not logits:
+        naming.last = logits, distinct_labels(logits.float().softmax(dim=1) * naming.objectness[:, None], graph)
+    return naming.last[1]
 
 
-def distinct_labels(scores: Tensor, graph: Batch) -> Tensor:
+def distinct_labels(scores: Tensor, graph: Regions) -> Tensor:
     """[N] labels from `scores` [N, classes], the surest first. Boxes that overlap get different ones."""
     padding = Padding(graph)
     overlaps = padding.pairs(graph.unit_boxes, iou) >= _RENAMING_IOU

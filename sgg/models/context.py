@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Batch
 
 from sgg.data.knowledge import Knowledge
+from sgg.data.regions import Regions
 from sgg.layers.averages import Average
 from sgg.layers.description import Description
 from sgg.layers.highway import HighwayCell
@@ -49,16 +49,16 @@ class ContextModel(RelationModel):
         """A layer from `[N, in_width]` and what `arrange` gave to `[N, hidden_width]`."""
         raise NotImplementedError
 
-    def arrange(self, graph: Batch) -> tuple[Any, dict[str, Tensor]]:
-        """The structure over each image's objects, and in training any losses that shape it."""
+    def arrange(self, graph: Regions) -> tuple[Any, dict[str, Tensor]]:
+        """The structure over each image's objects, and what `losses` needs to shape it."""
         raise NotImplementedError
 
-    def decode(self, inputs: Tensor, head_logits: Tensor, graph: Batch, structure: Any) -> Tensor:
+    def decode(self, inputs: Tensor, head_logits: Tensor, graph: Regions, structure: Any) -> Tensor:
         """[N, classes] object logits, from the decoder's projected `inputs`."""
         raise NotImplementedError
 
-    def forward(self, graph: Batch) -> Logits:
-        described, (structure, losses) = self.description(graph), self.arrange(graph)
+    def forward(self, graph: Regions) -> Logits:
+        described, (structure, inner) = self.description(graph), self.arrange(graph)
         context = self.object_context(described, structure)
         if self.lee is not None:
             context = self.lee.nodes(context, graph.unit_boxes)
@@ -76,5 +76,4 @@ class ContextModel(RelationModel):
         pairs = (pairs + self.as_object(targets).index_select(0, graph.edge_index[1])) * graph.edge_attr
         if self.lee is not None:
             pairs = self.lee.edges(pairs, graph.unit_boxes, graph.edge_index)
-        logits = Logits(objects, *self.predicates(pairs, graph, labels))
-        return logits._replace(losses=logits.losses | losses)
+        return Logits(objects, *self.predicates(pairs, graph, labels))._replace(inner=inner)

@@ -2,10 +2,10 @@
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Batch
 from torch_geometric.nn import MessagePassing
 
 from sgg.data.knowledge import Knowledge
+from sgg.data.regions import Regions
 from sgg.layers.averages import Average
 from sgg.layers.naming import final_labels
 from sgg.layers.predicate_head import PredicateHead
@@ -66,7 +66,7 @@ class IterativeMessagePassing(RelationModel):
     def read_edges(self, features: Tensor) -> Tensor:
         return self.edge_input(features).relu()
 
-    def forward(self, graph: Batch) -> Logits:
+    def forward(self, graph: Regions) -> Logits:
         nodes, edges = self.node_gru(self.node_input(graph.x)), self.edge_gru(graph.edge_attr)
         for _ in range(ROUNDS):
             to_nodes, to_edges = self.messages(nodes, edges, graph.edge_index)

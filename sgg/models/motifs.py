@@ -2,11 +2,11 @@
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Batch
 
 from graphs.core.boxes import centres
 from graphs.core.padding import Padding
 from graphs.core.vocabulary import UNLABELLED
+from sgg.data.regions import Regions
 from sgg.layers.naming import chosen_labels
 from sgg.models.context import ContextModel
 
@@ -43,16 +43,16 @@ class Motifs(ContextModel):
     def context(self, in_width: int, *, layers: int) -> nn.Module:
         return Context(in_width, self.settings.hidden_width, layers=layers, dropout=self.settings.dropout)
 
-    def arrange(self, graph: Batch) -> tuple[Padding, dict[str, Tensor]]:
+    def arrange(self, graph: Regions) -> tuple[Padding, dict[str, Tensor]]:
         return Padding(graph, key=centres(graph.unit_boxes)[:, 0]), {}
 
-    def decode(self, inputs: Tensor, head_logits: Tensor, graph: Batch, structure: Padding) -> Tensor:
-        """Each step reads the label before it: in training the true one, otherwise its own choice."""
+    def decode(self, inputs: Tensor, head_logits: Tensor, graph: Regions, structure: Padding) -> Tensor:
+        """Each step reads the label before it: the one given, or else its own choice, and in training the head's."""
         inputs = structure.pad(inputs)  # [B, steps, 6 × width]
         state = cell = inputs.new_zeros(len(inputs), self.decoder.width)
         previous = torch.full_like(graph.ptr[1:], UNLABELLED)
         if self.training:
-            taught = structure.pad(chosen_labels(graph.teacher, head_logits))
+            taught = structure.pad(chosen_labels(graph.y, head_logits))
             before = torch.cat([previous[:, None], taught[:, :-1]], dim=1)
             inputs = inputs + self.previous_label(before + 1).to(inputs.dtype)
         else:

@@ -3,17 +3,19 @@
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
-from torch_geometric.data import Batch
 
 from graphs.core.boxes import intersection, union
+from sgg.data.inputs import Inputs
 from sgg.data.knowledge import Knowledge
+from sgg.data.regions import Regions
+from sgg.data.targets import Losses, Targets
 from sgg.layers.averages import Average
 from sgg.layers.description import POSITION_WIDTH, Description, box_numbers
 from sgg.layers.frequency import FrequencyTable
 from sgg.layers.labels import label_embedding
 from sgg.layers.naming import final_labels
-from sgg.layers.predicate_head import PairEncoder, predicate_classifier
-from sgg.networks.relation_model import Logits, RelationModel, pair_mean
+from sgg.layers.predicate_head import pair_encoder, predicate_classifier
+from sgg.networks.relation_model import Logits, RelationModel
 from sgg.settings.settings import Settings
 from sgg.transforms import LEE
 
@@ -36,12 +38,12 @@ class VTransE(RelationModel):
             Average(_PAIR_NUMBERS), nn.Linear(_PAIR_NUMBERS, width), nn.ReLU(), nn.Linear(width, pair_width), nn.ReLU()
         )
         self.lee = LEE(width, pair_width) if settings.lee else None
-        self.encoder = PairEncoder(settings, knowledge, pair_width)
+        self.encoder = pair_encoder(settings, knowledge, pair_width)
         self.context_branch = predicate_classifier(self.encoder.width, knowledge)
         self.visual_branch = predicate_classifier(pair_width, knowledge)
         self.frequency = FrequencyTable(knowledge.train_counts) if settings.frequency_bias else None
 
-    def forward(self, graph: Batch) -> Logits:
+    def forward(self, graph: Regions) -> Logits:
         read = self.object_average(torch.cat([self.description(graph), graph.head_logits], dim=1))
         described, head_logits = read.tensor_split([self.description.width], dim=1)
         objects = self.object_logits(head_logits.detach(), self.objects(described))
@@ -60,12 +62,13 @@ class VTransE(RelationModel):
         branches = {"context_branch": self.context_branch(pairs), "visual_branch": self.visual_branch(graph.edge_attr)}
         if self.frequency is not None:
             branches["frequency_branch"] = self.frequency(labels, graph.edge_index)
-        losses = {
-            name: pair_mean(cross_entropy(logits.float(), graph.targets, reduction="none"), graph)
-            for name, logits in branches.items()
-            if self.training
+        return Logits(objects, torch.stack(list(branches.values())).sum(dim=0), pairs, inner=branches)
+
+    def losses(self, logits: Logits, graph: Inputs, targets: Targets) -> Losses:
+        return {
+            name: targets.pair_mean(cross_entropy(branch.float(), targets.predicates, reduction="none"))
+            for name, branch in logits.inner.items()
         }
-        return Logits(objects, torch.stack(list(branches.values())).sum(dim=0), pairs, losses)
 
 
 def _pair_numbers(subjects: Tensor, targets: Tensor) -> Tensor:

@@ -14,9 +14,9 @@ from graphs.errors import InputError
 from graphs.support.console import note
 from graphs.support.file_names import safe_stems
 from graphs.support.files import atomic, refuse_folder, refuse_overwrite
-from sgg.networks.beliefs import Beliefs
 from sgg.prediction.highlights import highlights, print_highlights
-from sgg.prediction.sources import Inputs
+from sgg.prediction.ranking import Prediction
+from sgg.prediction.sources import Sources
 
 GRAPHS_PRINTED = 3
 
@@ -25,7 +25,7 @@ class Outputs:
     """Checks its destinations before any long work."""
 
     def __init__(
-        self, inputs: Inputs, *, run: Path, out: Path | None, draw: Path | None, features: Path | None
+        self, inputs: Sources, *, run: Path, out: Path | None, draw: Path | None, features: Path | None
     ) -> None:
         self._out, self._features = out, features
         ids = [image_id for part in inputs.parts for image_id in part.image_id]
@@ -42,7 +42,7 @@ class Outputs:
         self._done = 0
         self._kept: list[tuple[GraphSet, torch.Tensor, torch.Tensor]] = []
 
-    def deliver(self, stream: Iterable[Beliefs], *, top: int, unconstrained: bool) -> None:
+    def deliver(self, stream: Iterable[Prediction], *, top: int, unconstrained: bool) -> None:
         shown = self._shown(stream, top, unconstrained)
         if self._out:
             write_graphs(shown, self._out)
@@ -54,10 +54,10 @@ class Outputs:
         if self._features:
             self._write_features(self._features)
 
-    def _shown(self, stream: Iterable[Beliefs], top: int, unconstrained: bool) -> Iterator[GraphSet]:
+    def _shown(self, stream: Iterable[Prediction], top: int, unconstrained: bool) -> Iterator[GraphSet]:
         """Pass the predictions on, drawing each. They are all printed only if that is their one destination."""
-        for beliefs in stream:
-            part = beliefs.ranked(top=top, unconstrained=unconstrained)
+        for prediction in stream:
+            part = prediction.ranked(top=top, unconstrained=unconstrained)
             for row, image_id in enumerate(part.image_id):
                 is_printed = self._done < GRAPHS_PRINTED or not (self._out or self._drawings or self._features)
                 if is_printed or self._drawings:
@@ -68,7 +68,7 @@ class Outputs:
                     write_picture([drawing], self._drawings[image_id])
                 self._done += 1
             if self._features:
-                self._kept.append((part, *beliefs.features_of(part)))
+                self._kept.append((part, *prediction.features_of(part)))
             yield part
 
     def _write_features(self, path: Path) -> None:

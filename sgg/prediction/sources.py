@@ -5,25 +5,25 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from graphs.core.boxes import misread_boxes
 from graphs.core.graph_set import GraphSet
 from graphs.core.records import from_records
 from graphs.datasets.loading import dataset_files, is_dataset, load_dataset, read_dataset
 from graphs.errors import InputError
-from graphs.images.reading import IMAGE_SUFFIXES, read_image
-from graphs.support.console import note, progress
-
-MOST_FAULTS_NAMED = 50
+from graphs.images.reading import IMAGE_SUFFIXES, sized_images
+from graphs.support.console import note
 
 
 @dataclass(frozen=True)
-class Inputs:
+class Sources:
     parts: list[GraphSet]  # one for each input, in their order
     files: list[Path]  # all that is read, which no output may replace
     faults: list[str]  # about the images that are left out already
 
     @classmethod
-    def read(cls, paths: Sequence[Path], *, split: str | None, images: Path | None) -> "Inputs":
+    def read(cls, paths: Sequence[Path], *, split: str | None, images: Path | None) -> "Sources":
         photos = {path: _image_files(path) for path in paths if not is_dataset(path)}
         if split and photos:
             raise InputError(f"--split chooses among a dataset's graphs, and {next(iter(photos))} is no dataset")
@@ -52,28 +52,25 @@ class Inputs:
         return cls(parts, files + [Path(path) for part in parts for path in part.image_path if path], faults)
 
 
-def readable(graphs: GraphSet) -> tuple[GraphSet, list[str]]:
-    """The graphs whose image can be decoded, and a message for each of the others."""
-    rows, faults = [], []
-    for row, path in enumerate(progress(graphs.image_path, "Checking images")):
-        try:
-            if not path:
-                raise InputError("names no image")
-            read_image(path)
-            rows.append(row)
-        except InputError as error:
-            faults.append(
-                f"{graphs.place(row)}: {error}" if Path(graphs.source).resolve() != Path(path) else str(error)
-            )
-    return graphs.select(rows), faults
+def one_graph(path: Path | None, size: tuple[int, int], boxes: Any, labels: Sequence[str | None] | None) -> GraphSet:
+    """What a call from Python gives for one image, checked as a line of a graph file is."""
+    boxes = [box.tolist() if hasattr(box, "tolist") else box for box in boxes]
+    labels, source = [None] * len(boxes) if labels is None else labels, str(path or "the image")
+    if len(labels) != len(boxes):
+        raise InputError(f"{source}: {len(boxes)} boxes, but {len(labels)} labels")
+    objects = [{"box": box, "label": label} for box, label in zip(boxes, labels, strict=True)]
+    image = {"id": path.stem if path else "image", "image": path and str(path), "width": size[0], "height": size[1]}
+    graphs = from_records([image | {"objects": objects}], source=source)
+    if fault := misread_boxes(graphs.boxes):
+        raise InputError(f"{source}: {fault[1]}")
+    return graphs
 
 
-def require_no_faults(faults: Sequence[str]) -> None:
-    if len(faults) > 1:
-        more = [f"and {len(faults) - MOST_FAULTS_NAMED:,} more"] * (len(faults) > MOST_FAULTS_NAMED)
-        raise InputError("\n  ".join([f"{len(faults):,} images were left out:", *faults[:MOST_FAULTS_NAMED], *more]))
-    if faults:
-        raise InputError(faults[0])
+def sized(graphs: GraphSet, faults: list[str]) -> GraphSet:
+    """The graphs whose image opens and has the size stated. The others get a line in `faults`."""
+    graphs, broken = sized_images(graphs)
+    faults += broken.values()
+    return graphs.select([row for row in range(len(graphs)) if row not in broken])
 
 
 def _image_files(path: Path) -> list[Path]:

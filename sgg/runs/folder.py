@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
@@ -18,6 +19,7 @@ from graphs.support.files import PARTIAL, atomic, atomic_folder, require_empty_f
 from sgg.data.knowledge import Knowledge
 from sgg.features.backbone import Backbone, Framing
 from sgg.features.detector import Detector
+from sgg.features.encoder import Encoder
 from sgg.settings.settings import Settings
 
 FORMAT_VERSION = 1
@@ -77,19 +79,18 @@ class RunFolder:
         self,
         description: Description,
         knowledge: Knowledge,
-        backbone: Backbone,
-        detector: Detector,
+        encoder: Encoder,
         start: Mapping[str, Tensor] | None,
     ) -> None:
         """Write what training never changes. run.json, which makes the folder a run, comes last."""
-        with atomic_folder(self.path) as scratch:
+        with atomic_folder(self.path, last=self._description.name) as scratch:
             draft = RunFolder(scratch)
             write_text(draft._description, description.model_dump_json(indent=1) + "\n")
             tensors = {name: getattr(knowledge, name) for name in _VECTORS}
             for name, counts in (("train", knowledge.train_counts), ("seen", knowledge.seen_counts)):
                 tensors |= {f"{name}_triplets": counts.triplets, f"{name}_counts": counts.counts}
             write_tensors(draft._knowledge, tensors)
-            for name, frozen in (("backbone", backbone), ("detector", detector)):
+            for name, frozen in (("backbone", encoder.backbone), ("detector", encoder.detector)):
                 for file in frozen.local_files() if frozen.is_local else ():
                     (scratch / name).mkdir(exist_ok=True)
                     shutil.copyfile(file, scratch / name / file.name)
@@ -137,14 +138,19 @@ class RunFolder:
         except KeyError as error:
             raise InputError(f"{self._knowledge} lacks the tensor {error}") from None
 
-    def backbone(self, description: Description) -> Backbone:
-        settings = description.settings
-        name = self._copy("backbone") if description.backbone_is_copied else settings.backbone
-        return Backbone(name, Framing(settings.image_side, settings.pad_images), revision=description.backbone_revision)
-
-    def detector(self, description: Description) -> Detector:
-        name = self._copy("detector") if description.detector_is_copied else description.settings.detector
-        return Detector(name, side=description.settings.detector_side, revision=description.detector_revision)
+    def encoder(self, description: Description, device: torch.device) -> Encoder:
+        """With the revisions that the run was trained with."""
+        settings, framing = (
+            description.settings,
+            Framing(description.settings.image_side, description.settings.pad_images),
+        )
+        backbone = self._copy("backbone") if description.backbone_is_copied else settings.backbone
+        detector = self._copy("detector") if description.detector_is_copied else settings.detector
+        return Encoder(
+            Backbone(backbone, framing, revision=description.backbone_revision),
+            Detector(detector, side=settings.detector_side, revision=description.detector_revision),
+            device,
+        )
 
     def _copy(self, name: str) -> str:
         if not (self.path / name).is_dir():

@@ -2,37 +2,36 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from PIL import Image
 
-from graphs.core.boxes import area, misread_boxes
 from graphs.core.graph_set import GraphSet
-from graphs.core.records import from_records
 from graphs.core.scene_graph import SceneGraph
 from graphs.core.triplets import TripletCounts
 from graphs.errors import InputError, nearest_names
-from graphs.images.reading import read_image, to_rgb, with_image_sizes
+from graphs.images.reading import to_rgb, upright_size, with_image_sizes
 from graphs.support.console import note, progress, some
 from perturb.corruptions import Corruption
 from perturb.oracle import UPPER_BOUND
-from sgg.data.inputs import refuse_crowded
-from sgg.devices import failing_together, pick_device
-from sgg.evaluation.evaluate import evaluate, share_of
+from sgg.devices import pick_device
+from sgg.evaluation.evaluate import evaluate
 from sgg.evaluation.recall import Scores
-from sgg.features.cache import MapCache
+from sgg.features.cached_encoder import CachedEncoder
 from sgg.features.detector import Detector
-from sgg.features.maps import MapSource
-from sgg.features.photos import photos_of
-from sgg.networks.beliefs import DEFAULT_TOP, Beliefs
-from sgg.networks.two_stage import build_network
-from sgg.prediction.predictor import DEFAULT_BATCH_SIZE, Predictor
+from sgg.features.photos import Photo
+from sgg.networks.building import build_network
+from sgg.prediction.batches import DEFAULT_BATCH_SIZE
+from sgg.prediction.predictor import Predictor
+from sgg.prediction.ranking import DEFAULT_TOP, Prediction
+from sgg.prediction.sources import one_graph
 from sgg.runs.folder import RunFolder, load_weights, read_tensors
 from sgg.settings.choices import Debias, Device, Protocol, Task
+from sgg.settings.model_table import model_class
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
@@ -45,6 +44,7 @@ def load(
     detector: Path | str | None = None,
     reweight: float = 0,
     debias: Debias = "none",
+    model: type | None = None,
 ) -> "Run":
     """Open a folder that `train` wrote, or "starter". It needs no dataset, and unpickles nothing.
 
@@ -52,9 +52,10 @@ def load(
         detector: For SGDet, another than the run's own: a Hugging Face name, or a folder of `train-detector`.
         reweight: Favour rare predicates, the more the higher: 1 to 3 are usual.
         debias: Take out of each prediction what the model would say without looking (TDE or TE).
+        model: The class of a run of your own model. A run never imports code itself.
     """
     device = device if isinstance(device, torch.device) else pick_device(device)
-    return Run(RunFolder.find(path), device, detector=detector, reweight=reweight, debias=debias)
+    return Run(RunFolder.find(path), device, detector=detector, reweight=reweight, debias=debias, model=model)
 
 
 class Run:
@@ -66,24 +67,34 @@ class Run:
     """
 
     def __init__(
-        self, folder: RunFolder, device: torch.device, *, detector: Path | str | None, reweight: float, debias: Debias
+        self,
+        folder: RunFolder,
+        device: torch.device,
+        *,
+        detector: Path | str | None,
+        reweight: float,
+        debias: Debias,
+        model: type | None,
     ) -> None:
         self.folder, self.description = folder, folder.description()
         self.settings, self.vocabulary = self.description.settings, self.description.vocabulary
         self.knowledge = folder.knowledge(self.description)
-        weights, backbone = read_tensors(folder.weights)[0], folder.backbone(self.description)
+        kind, encoder = model_class(self.settings.model, model), folder.encoder(self.description, device)
+        weights, channels = read_tensors(folder.weights)[0], self.description.map_shape[0]
         with torch.random.fork_rng(devices=[]):
-            network = build_network(self.settings, self.knowledge, backbone, channels=self.description.map_shape[0])
+            network = build_network(kind, self.settings, self.knowledge, encoder.backbone, channels=channels)
         load_weights(network, weights, folder.weights)
         if (epochs := len(folder.history())) < self.settings.epochs:
             note(f"{folder.path} has finished {epochs} of {self.settings.epochs} epochs; `train --resume` goes on")
         if self.description.saw_test_labels:
             note(f"{folder.path}: {UPPER_BOUND}")
-        finder = Detector(str(detector), side=self.settings.detector_side) if detector else None
-        maps, finder = MapSource(backbone, MapCache(), device), finder or folder.detector(self.description)
-        self.predictor = Predictor(network.to(device), self.settings, self.knowledge, maps, finder, reweight, debias)
-        if detector and not self.predictor.uses_detector("sgdet"):
-            raise InputError(f"{folder.path} is an EGTR, which is its own detector and takes no other")
+        if detector and network.declared.finds_boxes:
+            raise InputError(
+                f"{folder.path} has the model {self.settings.model}, which is its own detector and takes no other"
+            )
+        if detector:
+            encoder = replace(encoder, detector=Detector(str(detector), side=self.settings.detector_side))
+        self.predictor = Predictor(network.to(device), self.knowledge, CachedEncoder(encoder), reweight, debias)
 
     def predict(
         self,
@@ -109,17 +120,16 @@ class Run:
             raise InputError(f"image must be a path or a PIL image, not {type(image).__name__}; see Image.fromarray")
         if boxes is None and labels is not None:
             raise InputError("labels need their boxes; leave both out, and the detector finds the objects")
-        task: Task = "sgdet" if boxes is None else "predcls"
-        self.predictor.require_task(task)
-        picture, path = (to_rgb(image), None) if isinstance(image, Image.Image) else (read_image(image), Path(image))
-        graphs = self._one_graph(picture, path, [] if boxes is None else boxes, labels)
-        maps, detector = self.predictor.maps, self.predictor.detector
-        detections = [detector(picture, maps.device)] if self.predictor.uses_detector(task) else []
-        beliefs = self.predictor(graphs, maps.of_picture(picture), task=task, detections=detections, features=features)
-        ranked = beliefs.ranked(top=top, unconstrained=unconstrained)
+        picture, path = (to_rgb(image), None) if isinstance(image, Image.Image) else (None, Path(image))
+        graphs = one_graph(
+            path, picture.size if picture else upright_size(str(path)), [] if boxes is None else boxes, labels
+        )
+        photos, task = [Photo(str(path), picture=picture)], cast(Task, "sgdet" if boxes is None else "predcls")
+        (prediction,) = self._stream(graphs, task=task, features=features, photos=photos)
+        ranked = prediction.ranked(top=top, unconstrained=unconstrained)
         graph = ranked[0]
         if features:
-            graph.x, graph.edge_attr = beliefs.features_of(ranked)
+            graph.x, graph.edge_attr = prediction.features_of(ranked)
         return graph
 
     def predict_graphs(
@@ -132,13 +142,13 @@ class Run:
         batch_size: int = DEFAULT_BATCH_SIZE,
     ) -> Iterator[GraphSet]:
         """The predictions for a dataset's images, batch by batch. Without a `task`, what the graphs give is used."""
-        stream = self.beliefs(graphs, task=task, batch_size=batch_size)
-        return (beliefs.ranked(top=top, unconstrained=unconstrained) for beliefs in stream)
+        stream = self.predictions(with_image_sizes(graphs), task=task, batch_size=batch_size)
+        return (prediction.ranked(top=top, unconstrained=unconstrained) for prediction in stream)
 
-    def beliefs(
-        self, graphs: GraphSet, *, task: Task | None, batch_size: int = DEFAULT_BATCH_SIZE, features: bool = False
-    ) -> Iterable[Beliefs]:
-        """`predict_graphs` before ranking."""
+    def predictions(
+        self, graphs: GraphSet, *, task: Task | None, batch_size: int = DEFAULT_BATCH_SIZE, **options: Any
+    ) -> Iterable[Prediction]:
+        """`predict_graphs` before ranking, for graphs of known sizes, with the options of `Predictor.stream`."""
         if task in ("predcls", "sgcls") and len(graphs) and not len(graphs.y):
             raise InputError(f"{graphs.source} has no boxes, which {task} needs; without --task, they are detected")
         if task == "predcls":
@@ -146,10 +156,7 @@ class Run:
         if not task and len(graphs.y) and (bare := int((graphs.node_ptr.diff() == 0).sum())):
             note(f"{graphs.source}: {bare} graphs have no boxes, and stay empty; --task sgdet detects in all images")
         task = task or ("predcls" if len(graphs.y) else "sgdet")
-        graphs = self._checked(graphs, task, batch_size)
-        if task == "predcls" and (unknown := self._unknown_names(graphs)[0]):
-            note(f"the run never saw the labels {some(unknown)}; it names those objects itself")
-        stream = self.predictor.stream(graphs, task=task, batch_size=batch_size, features=features)
+        stream = self._stream(graphs, task=task, batch_size=batch_size, **options)
         return progress(stream, "Predicting", total=-(-len(graphs) // batch_size))
 
     def evaluate(
@@ -166,14 +173,13 @@ class Run:
         """Recall on one split, with the keys of `evaluate --json`. The shot subsets follow the run's own counts.
 
         Args:
-            task: By default SGCls, or for EGTR, SGDet.
+            task: By default SGCls, or SGDet for a model that finds its own boxes.
         """
         truth, task = dataset.require_split(split).require_labels(), task or self.predictor.tasks[0]
         self.note_unknown_names(truth)
-        truth = self._checked(truth, task, batch_size, corruption, fabric)
         recall = evaluate(
             self.predictor,
-            truth,
+            with_image_sizes(truth),
             task=task,
             protocol=protocol,
             batch_size=batch_size,
@@ -199,51 +205,16 @@ class Run:
         """The triplets that count as seen when this split is scored."""
         return self.knowledge.train_counts if scored_split == "val" else self.knowledge.seen_counts
 
-    def _checked(
-        self,
-        graphs: GraphSet,
-        task: Task,
-        batch_size: int,
-        corruption: Corruption | None = None,
-        fabric: "Fabric | None" = None,
-    ) -> GraphSet:
-        """The graphs with their images' sizes, once all is known to be in order and the maps are cached."""
-        self.predictor.require_task(task)
-        if batch_size < 1:
-            raise InputError(f"batch_size must be at least 1, got {batch_size}")
-        refuse_crowded(graphs)
-        graphs = with_image_sizes(graphs)
-        with failing_together(fabric):
-            photos = photos_of(share_of(graphs, fabric), corruption)
-            self.predictor.detections(photos[:1], task)  # a detector that does not load stops the work early
-            self.predictor.maps.warm(photos, show=fabric is None or fabric.is_global_zero)
-        return graphs
-
-    def _one_graph(
-        self, picture: Image.Image, path: Path | None, boxes: Any, labels: Sequence[str | None] | None
-    ) -> GraphSet:
-        boxes = [box.tolist() if hasattr(box, "tolist") else box for box in boxes]
-        labels = [None] * len(boxes) if labels is None else labels
-        source = str(path or "the image")
-        if len(labels) != len(boxes):
-            raise InputError(f"{source}: {len(boxes)} boxes, but {len(labels)} labels")
-        record = {
-            "id": path.stem if path else "image",
-            "image": path and str(path),
-            "width": picture.width,
-            "height": picture.height,
-            "objects": [{"box": box, "label": label} for box, label in zip(boxes, labels, strict=True)],
-        }
-        graphs = from_records([record], source=source)
-        refuse_crowded(graphs)
-        if fault := misread_boxes(graphs.boxes):
-            raise InputError(f"{source}: {fault[1]}")
-        if len(boxes) and not area(graphs.unit_boxes).any():
-            note(f"{source}: no box covers any of its {picture.width}×{picture.height} pixels; was it resized?")
-        if unknown := self._unknown_names(graphs)[0]:
+    def _stream(self, graphs: GraphSet, *, task: Task, **options: Any) -> Iterator[Prediction]:
+        """Photos that are only predicted are seldom seen again, so their features are not stored."""
+        if task == "predcls" and (unknown := self._unknown_names(graphs)[0]):
             nearest = nearest_names(unknown[0], self.vocabulary.objects)
-            raise InputError(f"{source}: the run does not know the label {unknown[0]!r}; nearest: {nearest}")
-        return graphs
+            note(
+                f"the run never saw {some(unknown)}, and goes by those objects' looks; nearest to the first: {nearest}"
+            )
+        return replace(self.predictor, source=replace(self.predictor.source, stores=False)).stream(
+            graphs, task=task, **options
+        )
 
     def _unknown_names(self, graphs: GraphSet) -> tuple[Sequence[str], Sequence[str]]:
         """The labels and the predicates of `graphs` that the run lacks."""

@@ -1,4 +1,4 @@
-"""A run's settings, and the two presets. docs/training.md explains each setting."""
+"""A run's settings. docs/training.md explains each setting."""
 
 import tomllib
 from collections.abc import Mapping
@@ -14,34 +14,17 @@ from pydantic import (
     model_validator,
 )
 
-from generator.settings import PAPER_GAN, GanSettings
+from generator.settings import GanSettings
 from graphs.errors import InputError, describe
 from graphs.support.options import DEFAULT_VECTORS
 from graphs.support.typed_table import TypedTable
-from sgg.settings.choices import DEFAULT_DETECTOR, Augment, Loss, Norm, Precision, Preset, Resample, TrainedTask
+from sgg.settings.choices import DEFAULT_DETECTOR, Augment, Loss, Norm, Precision, Resample, TrainedTask
+from sgg.settings.model_table import MODELS
 
 Share = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 
 LOCAL = "local:"
-
-# What `model = "egtr"` changes, unless these are given too.
-EGTR_DEFAULTS: dict[str, Any] = {
-    "task": "sgdet",
-    "backbone": DEFAULT_DETECTOR,
-    "image_side": 400,
-    "pad_images": False,
-    "frequency_bias": True,
-    "epochs": 6,
-    "batch_size": 4,
-    "optimiser": "adamw",
-    "learning_rate": 1e-3,
-    "region_rate_factor": 0.02,
-    "weight_decay": 1e-4,
-    "gradient_clip": 0.1,
-    "flip": False,
-    "augment": "none",
-}
 
 
 class Settings(TypedTable):
@@ -117,7 +100,7 @@ class Settings(TypedTable):
     @model_validator(mode="before")
     @classmethod
     def _with_model_defaults(cls, given: Any) -> Any:
-        return EGTR_DEFAULTS | given if isinstance(given, dict) and given.get("model") == "egtr" else given
+        return _model_defaults(given.get("model")) | given if isinstance(given, dict) else given
 
     @property
     def uses_gan(self) -> bool:
@@ -126,11 +109,12 @@ class Settings(TypedTable):
     def updated(self, changes: Mapping[str, Any], *, source: str = "settings") -> "Settings":
         """A checked copy. `changes["gan"]` may name only some of the GAN's settings.
 
-        A change to EGTR, or to the task `sgdet`, brings its own defaults for the settings that `changes` leaves out.
+        A change of the model, or to the task `sgdet`, brings its own defaults for what `changes` leaves out.
         """
         values = self.model_dump() | self._implied(changes) | dict(changes)
-        if values["model"] == "egtr" and changes.get("detector", self.detector) != self.detector:
-            values |= {"backbone": changes["detector"], "detector": self.detector}  # EGTR's backbone is its detector
+        finds_boxes = str(values["model"]) in MODELS and MODELS[values["model"]].finds_boxes
+        if finds_boxes and changes.get("detector", self.detector) != self.detector:
+            values |= {"backbone": changes["detector"], "detector": self.detector}  # its backbone is its detector
         if isinstance(values["gan"], Mapping):
             values["gan"] = self.gan.model_dump() | dict(values["gan"])
         try:
@@ -157,12 +141,16 @@ class Settings(TypedTable):
         return self.model_copy(update=local)
 
     def _implied(self, changes: Mapping[str, Any]) -> dict[str, Any]:
-        if changes.get("model") == "egtr" != self.model:
-            return EGTR_DEFAULTS
+        if changes.get("model", self.model) != self.model and (defaults := _model_defaults(changes["model"])):
+            return defaults
         if changes.get("task") == "sgdet" != self.task:  # Knyazev et al., appendix B.6
             brief = {"epochs": 2, "learning_rate": self.learning_rate / 10, "true_label_share": 0.5}
             return brief | {"augment": "none", "perturbed_boxes": "kept"}
         return {}
+
+
+def _model_defaults(name: object) -> dict[str, Any]:
+    return dict(MODELS[name].defaults) if isinstance(name, str) and name in MODELS else {}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -170,55 +158,3 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}") from None
-
-
-PRESETS: dict[Preset, Settings] = {
-    "default": Settings(),
-    "paper": Settings(
-        backbone="timm/vgg16.tv_in1k",
-        image_side=592,
-        pad_images=True,
-        norm="none",
-        node_patch=7,
-        edge_patch=7,
-        node_geometry=False,
-        spatial_masks=True,
-        region_layers=2,
-        node_width=4096,
-        edge_width=4096,
-        detector_side=800,
-        model="imp",
-        hidden_width=512,
-        object_layers=2,
-        edge_layers=4,
-        lee=False,
-        refine_head=False,
-        pair_geometry=False,
-        pair_labels=False,
-        pair_rivalry=False,
-        pair_similarity=False,
-        node_dropout=0.1,
-        dropout=0.1,
-        frequency_bias=False,
-        epochs=20,
-        batch_size=24,
-        optimiser="sgd",
-        schedule="step",
-        learning_rate=0.024,
-        region_rate_factor=0.1,
-        weight_decay=1e-4,
-        gradient_clip=5,
-        loss="dnorm",
-        degree_weight=0,
-        pairs_per_image=1024,
-        background_ratio=1024,
-        true_label_share=0.5,
-        flip=False,
-        precision="auto",
-        augment="none",
-        fraction=0.2,
-        alpha=2,
-        fake_weight=1,
-        gan=PAPER_GAN,
-    ),
-}

@@ -7,19 +7,21 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric.data import Batch
 
 from generator.box_predictor import train_box_predictor
 from generator.fidelity import box_scores, manifold_scores
+from generator.gan import Gan
+from generator.scene import scene_of
 from graphs.core.boxes import union
 from graphs.core.graph_set import GraphSet
+from graphs.core.pooling import roi_align
 from graphs.errors import InputError
 from graphs.images.reading import with_image_sizes
 from graphs.support.console import progress
-from sgg.data.inputs import network_input
 from sgg.features.photos import photos_of
-from sgg.features.pooling import roi_align
+from sgg.runs.folder import load_weights, read_tensors
 from sgg.runs.run import Run
-from sgg.training.gan import Gan
 
 KINDS = ("node", "edge", "global")
 SOURCES = ("real", "fake", "pasted")
@@ -43,7 +45,7 @@ class Fidelity:
     def of(cls, run: Run, dataset: GraphSet, *, split: str = "test", seed: int = 0) -> "Fidelity":
         if not run.settings.uses_gan:
             raise InputError(f"{run.folder.path} has no generator; train with --augment gan or graphn")
-        gan = Gan.load(run.folder.gan, run.settings.gan, run.knowledge, map_shape=run.description.map_shape)
+        gan = _stored_gan(run)
         graphs = known_part(dataset.require_split(split), run)
         if len(graphs) < 2:
             raise InputError(
@@ -52,7 +54,7 @@ class Fidelity:
         order = torch.randperm(len(graphs), generator=torch.Generator().manual_seed(seed))[:MOST_IMAGES]
         reference, test = (with_image_sizes(graphs.select(half)) for half in order.tensor_split(2))
         compared = {"test": test, "zero_shot": zero_shot_part(test, run, split)}
-        return cls(run, gan.to(run.predictor.maps.device).eval(), reference, compared, seed)
+        return cls(run, gan.to(run.predictor.source.encoder.device).eval(), reference, compared, seed)
 
     def scores(self) -> dict[str, Any]:
         """For each kind, the measures of each source and subset; and `samples`, the size to which its sets are cut."""
@@ -82,11 +84,10 @@ class Fidelity:
             return {name: self._pooled(*entry) for name, entry in progress(sets.items(), "Pooling features")}
 
     @torch.no_grad()
-    def maps(self, graphs: GraphSet, source: str) -> Tensor:
-        """[G, C, H, W] for graphs that have objects."""
+    def maps(self, graphs: GraphSet, scene: Batch, source: str) -> Tensor:
+        """[G, C, H, W] for graphs that have objects, and their `scene`."""
         if source == "real":
-            return self.run.predictor.maps(photos_of(graphs))
-        scene = self._scene(graphs)
+            return self.run.predictor.source(photos_of(graphs)).maps
         if source == "pasted" or self.gan.generator is None:
             return self.gan.restored(self.gan.pasted(scene))
         return self.gan.restored(self.gan.generator(scene, self.gan.patches_for(scene)))
@@ -94,25 +95,36 @@ class Fidelity:
     def _pooled(self, graphs: GraphSet, source: str, only_related: bool) -> dict[str, Tensor]:
         parts = {kind: [torch.zeros(0, len(self.gan.mean))] for kind in KINDS}
         for part in graphs.chunks(16):
-            maps, scene = self.maps(part, source), self._scene(part)
+            scene, extent = self.scene(part), self._extent(part).to(self.gan.mean.device)
+            maps = self.maps(part, scene, source)
             subject, target = scene.edge_index
             nodes = scene.edge_index.unique() if only_related else slice(None)
             regions = {
                 "node": (scene.map_boxes[nodes], scene.batch[nodes]),
                 "edge": (union(scene.map_boxes[subject], scene.map_boxes[target]), scene.batch[subject]),
-                "global": (torch.nn.functional.pad(scene.map_extent, (2, 0)), scene.batch.unique()),
+                "global": (torch.nn.functional.pad(extent, (2, 0)), scene.batch.unique()),
             }
             for kind, (boxes, image) in regions.items():
                 parts[kind].append(roi_align(maps, boxes, image, 1).flatten(1).cpu())
         return {kind: torch.cat(rows) for kind, rows in parts.items()}
 
-    def _scene(self, graphs: GraphSet) -> Any:
-        maps = self.run.predictor.maps
-        scene = network_input(graphs, given_labels=graphs.y, pairs=graphs.edge_index, framing=maps.backbone.framing)
-        return scene.update({"edge_type": graphs.edge_type}).to(maps.device)
+    def scene(self, graphs: GraphSet) -> Batch:
+        return scene_of(graphs, extent=self._extent(graphs)).to(self.gan.mean.device)
+
+    def _extent(self, graphs: GraphSet) -> Tensor:
+        return self.run.predictor.source.encoder.backbone.framing.extent(graphs.image_size)
 
     def _shuffled(self, count: int) -> Tensor:
         return torch.randperm(count, generator=torch.Generator().manual_seed(self.seed))
+
+
+def _stored_gan(run: Run) -> Gan:
+    tensors, vectors = read_tensors(run.folder.gan)[0], run.knowledge.vectors
+    labels = torch.arange(len(tensors.get("bank.nodes", ()))) % len(vectors)  # any that give the bank its stored size
+    with torch.random.fork_rng(devices=[]):
+        gan = Gan(run.settings.gan, run.vocabulary, labels, vectors, map_shape=run.description.map_shape)
+    load_weights(gan, tensors, run.folder.gan)
+    return gan
 
 
 def mean_score(scores: dict[str, Any], *, capped: bool = False) -> float | None:

@@ -89,9 +89,10 @@ def _tsne(study: Fidelity) -> bytes:
 def _maps(study: Fidelity) -> bytes:
     graphs = study.compared["test"]
     graphs = graphs.select(range(min(IMAGES_DRAWN, len(graphs))))
+    scene = study.scene(graphs)
     with torch.random.fork_rng():
         torch.manual_seed(study.seed)
-        maps = torch.stack([study.maps(graphs, source) for source in ("real", "fake", "fake", "pasted")], dim=1)
+        maps = torch.stack([study.maps(graphs, scene, source) for source in ("real", "fake", "fake", "pasted")], dim=1)
     figure = Figure(figsize=(10, 2 * len(graphs) + 0.3), layout="constrained")
     grid = figure.subplots(len(graphs), 5, squeeze=False)
     for line, path, versions in zip(grid, graphs.image_path, maps, strict=True):

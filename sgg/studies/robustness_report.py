@@ -12,7 +12,7 @@ from graphs.drawing.plots import COLOURS, png_of, principal_colours
 from graphs.support.files import write_text
 from graphs.support.outputs import write_csv
 from perturb.corruptions import GROUPS
-from sgg.data.inputs import network_input
+from sgg.data.inputs import Inputs
 from sgg.features.photos import photos_of
 from sgg.settings.choices import TASK_TITLES
 from sgg.studies.bootstrap import Difference
@@ -122,11 +122,13 @@ def _feature_maps(study: Robustness) -> Section:
     corruptions = [None, *(max(members, key=lambda item: item.severity) for members in groups if members)]
     photos = [photos_of(graph, corruption)[0] for corruption in corruptions]
     rows: dict[str, Any] = {"image": [photo.read().resize((256, 256)) for photo in photos]}
-    distinct = {(run.predictor.maps.backbone.key, run.settings.norm): run for _, run in study.runs}
+    distinct = {(run.predictor.source.encoder.backbone.key, run.settings.norm): run for _, run in study.runs}
     for run in [*distinct.values()][:MOST_NORMS_DRAWN]:
-        source, copies = run.predictor.maps, graph.select([0] * len(photos))
-        framing, maps = source.backbone.framing, source(photos)
-        boxes = network_input(copies, given_labels=copies.y, pairs=copies.edge_index, framing=framing).to(source.device)
+        source, copies = run.predictor.source, graph.select([0] * len(photos))
+        framing, maps = source.encoder.backbone.framing, source(photos).maps
+        boxes = Inputs.of(
+            copies, framing.extent(copies.image_size), labels=copies.y, pairs=copies.edge_index
+        ).with_maps(maps)
         name = f"{Path(run.settings.backbone).name} at {framing.side}"
         rows[f"{name}\nbefore the norm"] = principal_colours(maps)
         if run.settings.norm != "none":

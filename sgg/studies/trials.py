@@ -19,7 +19,7 @@ from sgg.data.inputs import refuse_crowded
 from sgg.evaluation.evaluate import match
 from sgg.evaluation.recall import Recall
 from sgg.features.photos import photos_of
-from sgg.prediction.predictor import batches_with_maps
+from sgg.prediction.batches import encoded_batches
 from sgg.runs.folder import read_tensors, write_tensors
 from sgg.runs.run import Run
 from sgg.settings.choices import Task
@@ -43,12 +43,15 @@ class Trials:
 
     def complete(self, trials: Iterable[Trial]) -> None:
         """Carry out those that are not stored yet."""
-        passes: defaultdict[tuple[str, Corruption | None], list[Trial]] = defaultdict(list)
-        for trial in trials:
-            trial.run.predictor.require_task(trial.task)
+        passes: defaultdict[tuple[str, Corruption | None, str], list[Trial]] = defaultdict(list)
+        detectors: dict[str, str] = {}  # trials without a detector join the first pass that has one
+        for trial in sorted(trials, key=lambda trial: not trial.run.predictor.uses_detector(trial.task)):
+            trial.run.predictor.network.declared.require_task(trial.task)
             if not self._path(trial).is_file():
-                passes[trial.run.predictor.maps.backbone.key, trial.corruption].append(trial)
-        for number, ((_, corruption), sharing) in enumerate(passes.items(), start=1):
+                backbone, own = trial.run.predictor.source.encoder.backbone.key, _detector_key(trial.run, trial.task)
+                first = detectors.setdefault(backbone, own)
+                passes[backbone, trial.corruption, own or first].append(trial)
+        for number, ((_, corruption, _), sharing) in enumerate(passes.items(), start=1):
             title = f"{corruption.name} at severity {corruption.severity}" if corruption else "clean images"
             note(f"pass {number}/{len(passes)}: {title}")
             self._one_pass(sharing, corruption, title)
@@ -68,15 +71,18 @@ class Trials:
         return torch.stack([self.recall(trial).ranks[row] < most for trial in trials]).double().mean(dim=0)
 
     def _one_pass(self, trials: Sequence[Trial], corruption: Corruption | None, title: str) -> None:
-        recalls, source = [Recall(self.truth) for _ in trials], trials[0].run.predictor.maps
-        detects = any(trial.task == "sgdet" for trial in trials)
-        batches = batches_with_maps(self.truth, source, BATCH_SIZE, corruption, detects=detects)
-        for part, photos, maps in progress(batches, title, total=-(-len(self.truth) // BATCH_SIZE)):
-            detections: dict[str, list[Tensor]] = {}
+        recalls, first, photos = [Recall(self.truth) for _ in trials], trials[0], photos_of(self.truth, corruption)
+        batches = encoded_batches(
+            self.truth,
+            photos,
+            first.run.predictor.source,
+            batch_size=BATCH_SIZE,
+            most_pairs=min(trial.run.predictor.network.most_pairs for trial in trials),
+            propose=first.run.predictor.uses_detector(first.task),
+        )
+        for part, encoded in progress(batches, title, total=-(-len(self.truth) // BATCH_SIZE)):
             for (run, task, _), recall in zip(trials, recalls, strict=True):
-                if (key := _detector_key(run, task)) not in detections:
-                    detections[key] = run.predictor.detections(photos, task)
-                match(recall, run.predictor(part, maps, task=task, detections=detections[key]), task)
+                match(recall, run.predictor(part, encoded, task=task), task)
         for trial, recall in zip(trials, recalls, strict=True):
             covered = {} if recall.covered is None else {"covered": recall.covered}
             write_tensors(self._path(trial), {"ranks": recall.ranks.to(torch.uint8), **covered})
@@ -90,8 +96,8 @@ class Trials:
 
 def dataset_digest(graphs: GraphSet) -> str:
     """Of the graphs and their images' content."""
-    return hashlib.sha256(" ".join([graphs.digest(), *(p.key() for p in photos_of(graphs))]).encode()).hexdigest()
+    return hashlib.sha256(" ".join([graphs.digest(), *(str(p.key()) for p in photos_of(graphs))]).encode()).hexdigest()
 
 
 def _detector_key(run: Run, task: Task) -> str:
-    return run.predictor.detector.key if run.predictor.uses_detector(task) else ""
+    return run.predictor.source.encoder.detector.key if run.predictor.uses_detector(task) else ""

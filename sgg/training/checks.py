@@ -5,9 +5,9 @@ from graphs.errors import InputError
 from graphs.images.reading import with_image_sizes
 from sgg.data.inputs import refuse_crowded
 from sgg.features.backbone import Backbone
-from sgg.models.egtr.model import Egtr
-from sgg.networks.two_stage import model_class
+from sgg.networks.interface import Model
 from sgg.runs.folder import Description, RunFolder
+from sgg.settings.model_table import model_class
 from sgg.settings.settings import Settings
 
 
@@ -22,11 +22,11 @@ def seen_graphs(dataset: GraphSet) -> GraphSet:
 
 def require_trainable(settings: Settings, backbone: Backbone, *, has_parent: bool) -> None:
     """Refuse settings that do not go together."""
-    if issubclass(model_class(settings.model), Egtr):
-        Egtr.require_supported(settings, backbone)
-    elif settings.task == "sgdet" and not has_parent:
+    model = model_class(settings.model)
+    model.require_supported(settings, backbone)
+    if settings.task == "sgdet" and not (has_parent or model.finds_boxes):
         raise InputError("--task sgdet fine-tunes a run on detected boxes; train one first, and name it with --from")
-    elif settings.task == "sgdet" and settings.augment != "none":
+    if settings.task == "sgdet" and settings.augment != "none":
         raise InputError(
             "--task sgdet takes no augmentation, since detections may have no label; augment the run given as --from"
         )
@@ -34,6 +34,15 @@ def require_trainable(settings: Settings, backbone: Backbone, *, has_parent: boo
         raise InputError('perturbed_boxes = "test" needs --augment oracle, whose triplets the test split has')
     if settings.perturbed_boxes == "predicted" and (not settings.uses_gan or settings.augment == "gan"):
         raise InputError('perturbed_boxes = "predicted" needs --augment rand, neigh, graphn or oracle')
+
+
+def require_few_names(model: type[Model], seen: GraphSet) -> None:
+    for kind, names in (("classes", seen.vocabulary.objects), ("predicates", seen.vocabulary.predicates)):
+        if len(names) > model.most_names:
+            raise InputError(
+                f"{seen.source} has {len(names):,} {kind}, and the limit of {model.__name__} is {model.most_names:,}; "
+                f"`convert --top-{kind}` keeps the commonest"
+            )
 
 
 def require_same(stored: Description, settings: Settings, seen: GraphSet, folder: RunFolder) -> None:

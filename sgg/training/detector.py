@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from PIL import ImageOps
+from PIL import Image, ImageOps
 from torch import nn
 from torchvision.ops import box_convert
 
@@ -20,9 +20,9 @@ from graphs.support.console import note, progress
 from graphs.support.files import PARTIAL, require_empty_folder, write_text
 from graphs.support.hub import loading
 from sgg.data.flips import Mirror
+from sgg.data.proposals import overlapping, with_detections
 from sgg.devices import pick_device
-from sgg.evaluation.matching import overlapping
-from sgg.features.detector import best_boxes, detector_input, renamed_head, with_detections
+from sgg.features.detector import best_boxes, detector_input, detector_pixels, renamed_head
 from sgg.features.pretrained import Pretrained
 from sgg.settings.choices import DEFAULT_DETECTOR, Device
 from sgg.training.step import warm_cosine
@@ -132,7 +132,7 @@ class _Pupil:
             for graph, is_flipped in zip(batch, flipped, strict=True):
                 image, device = read_image(graph.image_path), self.network.device
                 boxes = box_convert(to_unit(graph.boxes, graph.image_size), "xyxy", "cxcywh")
-                inputs = detector_input(self.processor, ImageOps.mirror(image) if is_flipped else image, self.side)
+                inputs = self._inputs(ImageOps.mirror(image) if is_flipped else image)
                 labels = [{"class_labels": graph.y.to(device), "boxes": boxes.to(device)}]
                 try:
                     loss = self.network(**inputs.to(device), labels=labels).loss
@@ -153,11 +153,14 @@ class _Pupil:
         """The percentages of true objects that a detection covers, and covers under the right name."""
         covered = named = 0
         for graph in progress(truth.chunks(1), "Validating", total=len(truth)):
-            inputs = detector_input(self.processor, read_image(graph.image_path[0]), self.side)
+            inputs = self._inputs(read_image(graph.image_path[0]))
             boxes, scores, labels = best_boxes(self.processor, self.network.eval()(**inputs.to(self.network.device)))
             found, true, _ = overlapping(with_detections(graph, [torch.cat([boxes, scores[:, None]], dim=1)]), graph)
             covered, named = covered + len(true.unique()), named + len(true[labels[found] == graph.y[true]].unique())
         return {"covered": 100 * covered / max(len(truth.y), 1), "named": 100 * named / max(len(truth.y), 1)}
+
+    def _inputs(self, image: Image.Image) -> Any:
+        return detector_input(self.processor, detector_pixels(self.processor, image, self.side))
 
     def save(self, out: Path) -> None:
         """Each file is replaced whole; config.json, which makes the folder a model, comes last."""

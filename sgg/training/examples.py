@@ -1,8 +1,7 @@
 """The examples of each training step. They follow from the seed and the step's number alone."""
 
-import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,18 +10,19 @@ from torch import Tensor
 from torch_geometric.data import Batch
 from torch_geometric.utils import segment
 
+from generator.scene import scene_of
 from graphs.core.graph_set import GraphSet
 from graphs.core.triplets import triplet_keys
 from graphs.core.vocabulary import UNLABELLED
 from perturb import GraphN, Perturbation
-from sgg.data.flips import Mirror
-from sgg.data.inputs import network_input
+from sgg.data.flips import Mirror, mirror_maps
+from sgg.data.inputs import Inputs
 from sgg.data.pairs import sample_pairs
 from sgg.data.proposals import match_proposals
-from sgg.features.maps import Fetched, MapSource
+from sgg.data.targets import Targets
+from sgg.features.cached_encoder import CachedEncoder, Fetched
 from sgg.features.photos import photos_of
-from sgg.models.egtr.model import Egtr
-from sgg.networks.two_stage import model_class
+from sgg.networks.interface import Model
 from sgg.settings.choices import Resample
 from sgg.settings.settings import Settings
 
@@ -32,20 +32,22 @@ def derived_seed(seed: int, purpose: str, *counters: int) -> int:
     return int(np.random.SeedSequence([seed, int.from_bytes(purpose.encode()), *counters]).generate_state(1)[0])
 
 
-class GanInput(NamedTuple):
+class Scenes(NamedTuple):
+    """What the GAN reads."""
+
     real: Batch  # the true labels and boxes with the sampled pairs, which the discriminators judge
     fake: Batch  # the same pairs with the perturbed labels and boxes
-    scene: Batch  # those with the annotated relations, from which the generator draws
+    drawn: Batch  # those with the annotated relations, from which the generator draws
 
 
 class Example(NamedTuple):
-    """B images. Where F learns from fakes, `graph` holds them twice: real, then fake with the perturbed labels."""
+    """B images. Where F learns from fakes, `inputs` and `targets` hold them twice: real, then fake."""
 
-    graph: Batch  # the network's input, with what it is to learn: `teacher`, its `node_weight`, and `targets`
-    targets: Tensor  # [E] of the pairs of one copy
+    inputs: Inputs
+    targets: Targets
     fetched: list[Fetched]
     mirrored_extent: list[float]  # for each map, the share of its width to mirror, or 0
-    gan: GanInput | None
+    scenes: Scenes | None
     graphn_draws: tuple[int, int]  # how often GraphN looked for a replacement, and found none
 
 
@@ -55,7 +57,8 @@ class Examples:
 
     graphs: GraphSet
     settings: Settings
-    maps: MapSource
+    model: type[Model]
+    source: CachedEncoder
     perturbation: Perturbation | None
     rank: int = 0
     world_size: int = 1
@@ -69,38 +72,44 @@ class Examples:
         self._epoch, self._batches = 0, self._shuffled(0)
 
     def __call__(self, step: int) -> Example:
-        settings, framing = self.settings, self.maps.backbone.framing
+        settings = self.settings
         generator = torch.Generator().manual_seed(derived_seed(settings.seed, "example", step, self.rank))
         rows, also_related = self._rows(step), None
         graphs = self.graphs.select(rows)
         if self.proposals is not None:
             graphs, also_related = match_proposals(graphs, self.proposals.select(rows), generator)
         graphs, flipped = self._mirror(graphs, torch.rand(len(graphs), generator=generator) < 0.5 * settings.flip)
-        pairs, targets = self._pairs(graphs, generator, also_related)
         perturbed, draws = self._perturbed(graphs, step)
         perturbed = self.move_boxes(perturbed, generator) if self.move_boxes else perturbed
+        extent, sampled = self.source.encoder.backbone.framing.extent(graphs.image_size), graphs
+        if not self.model.finds_boxes:  # such a model learns every relation, and finds its own negatives
+            limits = {"budget": settings.pairs_per_image, "background_ratio": settings.background_ratio}
+            sampled = sample_pairs(graphs, **limits, generator=generator, also_related=also_related)  # type: ignore[arg-type]
 
-        gan, taught, readable = None, graphs, graphs.y if settings.uses_gan else perturbed.y
+        scenes, taught, readable = None, sampled, graphs.y if settings.uses_gan else perturbed.y
         if settings.uses_gan:
-            real, fake = (network_input(g, given_labels=g.y, pairs=pairs, framing=framing) for g in (graphs, perturbed))
-            relations = {"edge_index": graphs.edge_index, "edge_type": graphs.edge_type}
-            gan = GanInput(real, fake, copy.copy(fake).update(relations))
-        if settings.uses_gan and settings.fake_weight:
-            taught = GraphSet.concatenate([graphs, perturbed])
-            readable, pairs = taught.y, torch.cat([pairs, pairs + len(graphs.y)], dim=1)
+            fake = replace(sampled, y=perturbed.y, boxes=perturbed.boxes)
+            scenes = Scenes(*(scene_of(part, extent=extent) for part in (sampled, fake, perturbed)))
+            taught = GraphSet.concatenate([sampled, fake]) if settings.fake_weight else sampled
+            readable = taught.y
         is_given = torch.rand(len(taught), generator=generator) < settings.true_label_share
-        given = readable.masked_fill(~is_given[taught.node_graph], UNLABELLED)
-        graph = network_input(taught, given_labels=given, pairs=pairs, framing=framing)
-        graph.copies = len(taught) // len(graphs)
-        graph.box_copies = 1 if self.move_boxes else graph.copies
-        graph.image_weight = torch.tensor([1.0, settings.fake_weight])[: graph.copies].repeat_interleave(len(graphs))
-        graph.teacher, graph.targets = taught.y, targets.repeat(graph.copies)
+        shown = replace(taught, y=readable.masked_fill(~is_given[taught.node_graph], UNLABELLED))
+        shown = shown.with_objects(shown.y < UNLABELLED) if self.model.finds_boxes else shown
         # Recall counts an object once for each of its relations, and the loss may follow it in that.
-        graph.node_weight = (1 + settings.degree_weight * taught.degree.float()) * (taught.y != UNLABELLED)
-        if self.proposals is not None:
-            graph.detector_score = taught.score
-        mirrored_extent = (framing.extent(graphs.image_size)[:, 0] * flipped).tolist()
-        return Example(graph, targets, self.maps.fetch(photos_of(graphs)), mirrored_extent, gan, draws)
+        weight = (1 + settings.degree_weight * graphs.degree).repeat(len(taught) // len(graphs))
+        fetched, mirrored = list(map(self.source.fetch, photos_of(graphs))), (extent[:, 0] * flipped).tolist()
+        inputs = Inputs.of(
+            shown,
+            extent.repeat(len(taught) // len(graphs), 1),
+            labels=shown.y,
+            pairs=shown.edge_index,
+            detected=self.proposals is not None,
+        )
+        return Example(inputs, Targets.of(taught, node_weight=weight), fetched, mirrored, scenes, draws)
+
+    def maps_of(self, example: Example) -> Tensor:
+        """In the main process, since it may run the encoder."""
+        return mirror_maps(self.source.complete(example.fetched).maps, example.mirrored_extent)
 
     def _rows(self, step: int) -> Tensor:
         epoch, number = divmod(step, self.steps_per_epoch)
@@ -114,16 +123,6 @@ class Examples:
             return torch.randperm(len(self.graphs), generator=generator).tensor_split(self.steps_per_epoch)
         weights = rarity(self.graphs, self.settings.resample)
         return weights.multinomial(len(weights), True, generator=generator).tensor_split(self.steps_per_epoch)
-
-    def _pairs(
-        self, graphs: GraphSet, generator: torch.Generator, also_related: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        if issubclass(model_class(self.settings.model), Egtr):  # it learns every relation, and finds its own negatives
-            return graphs.edge_index, graphs.edge_type + 1
-        budget, ratio = self.settings.pairs_per_image, self.settings.background_ratio
-        return sample_pairs(
-            graphs, budget=budget, background_ratio=ratio, generator=generator, also_related=also_related
-        )
 
     def _perturbed(self, graphs: GraphSet, step: int) -> tuple[GraphSet, tuple[int, int]]:
         perturbation = self.perturbation

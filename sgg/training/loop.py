@@ -1,6 +1,6 @@
 """The training loop: steps, validation after each epoch, the best weights, and checkpoints."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from graphs.errors import DivergedError
 from graphs.support.console import note, progress
 from sgg.devices import loaded_ahead
 from sgg.evaluation.evaluate import evaluate
-from sgg.networks.two_stage import Network
+from sgg.networks.interface import RECALLS
 from sgg.prediction.predictor import Predictor
 from sgg.runs.folder import RunFolder, load_weights, read_tensors, write_tensors
 from sgg.settings.choices import Task
@@ -20,7 +20,6 @@ from sgg.training.examples import Examples, derived_seed
 from sgg.training.step import JointStep, NotFiniteError
 
 STEPS_BETWEEN_CHECKPOINTS = 500
-CHOSEN_BY = ("R@20", "R@50", "R@100", "ngR@20", "ngR@50", "ngR@100")
 
 
 @dataclass
@@ -32,7 +31,7 @@ class Loop:
     examples: Examples
     predictor: Predictor
     validation: GraphSet
-    position: Position = field(default_factory=Position)
+    position: Position
 
     def run(self) -> None:
         try:
@@ -61,12 +60,12 @@ class Loop:
         return self.step.fabric.is_global_zero
 
     def _train_epoch(self) -> None:
-        settings, position, maps = self.step.settings, self.position, self.examples.maps
+        settings, position = self.step.settings, self.position
         epoch, per_epoch = len(position.history) + 1, self.examples.steps_per_epoch
         steps = range(position.step, epoch * per_epoch)
-        examples = loaded_ahead(self.examples, steps, maps.device)
+        examples = loaded_ahead(self.examples, steps, self.step.fabric.device)
         for example in progress(examples, f"Epoch {epoch}/{settings.epochs}", total=len(steps), show=self._leads):
-            feature_map = maps.complete(example.fetched, mirrored=example.mirrored_extent)
+            feature_map = self.examples.maps_of(example)
             torch.manual_seed(derived_seed(settings.seed, "step", position.step, self.examples.rank))
             values = self.step(example, feature_map, elapsed=(position.step + 0.5) / (settings.epochs * per_epoch))
             values |= dict(zip(("draws", "empty_draws"), example.graphn_draws, strict=True))
@@ -79,16 +78,14 @@ class Loop:
         """The checkpoint is written last: after a kill between two files, the epoch's end is simply done again."""
         position, sums = self.position, dict(self.position.sums)
         draws, empty_draws = sums.pop("draws"), sums.pop("empty_draws")
-        if isinstance(network := self.step.network, Network):
-            network.model.finish_epoch(len(position.history) + 1)
+        self.step.network.declared.finish_epoch(len(position.history) + 1)
         record: dict[str, Any] = {
             "epoch": len(position.history) + 1,
             "losses": {name: total / self.examples.steps_per_epoch for name, total in sums.items()},
             "graphn_found_nothing": 100 * empty_draws / draws if draws else None,
             "validation": self._validate(),
         }
-        # On a small validation split, one recall alone is too noisy to choose by.
-        recalls = [scores[key] for scores in record["validation"].values() for key in CHOSEN_BY]
+        recalls = [scores[key] for scores in record["validation"].values() for key in self.examples.model.chosen_by]
         score = sum(recalls) / len(recalls) if recalls else 0  # without validation, the last weights are kept
         record["kept"] = position.best is None or score >= position.best
         if record["kept"] and self._leads:
@@ -110,13 +107,12 @@ class Loop:
         """Store the GAN, and add to the weights kept the means that only they can give."""
         if self.step.gan and self._leads:
             write_tensors(self.folder.gan, self.step.gan.state_dict())
-        if isinstance(network := self.step.network, Network):
-            self.step.fabric.barrier()
-            weights, notes = read_tensors(self.folder.weights)
-            load_weights(network, weights, self.folder.weights)
-            record_averages(network, self.examples.graphs, self.examples.maps, self.step.settings, self.step.fabric)
-            if self._leads:
-                write_tensors(self.folder.weights, network.state_dict(), notes)
+        self.step.fabric.barrier()
+        network, (weights, notes) = self.step.network, read_tensors(self.folder.weights)
+        load_weights(network, weights, self.folder.weights)
+        record_averages(network, self.examples.graphs, self.examples.source, self.step.settings, self.step.fabric)
+        if self._leads:
+            write_tensors(self.folder.weights, network.state_dict(), notes)
 
     def _validate(self) -> dict[str, dict[str, float | None]]:
         if not len(self.validation.edge_type):
@@ -128,7 +124,7 @@ class Loop:
         for task in tasks:
             recall = evaluate(self.predictor, self.validation, task=task, fabric=self.step.fabric)
             scores = recall.compute(self.predictor.knowledge.train_counts)
-            results[task] = {key: scores["all"][key] for key in (*CHOSEN_BY, "mR@50")}
+            results[task] = {key: scores["all"][key] for key in (*RECALLS, "mR@50", *self.examples.model.chosen_by)}
             results[task]["zero_shot_R@50"] = scores["zero_shot"]["R@50"]
         return results
 

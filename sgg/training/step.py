@@ -7,16 +7,13 @@ from lightning_fabric import Fabric
 from torch import Tensor, nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
+from generator.gan import Gan
 from generator.losses import discriminator_losses, generator_losses
-from graphs.core.vocabulary import UNLABELLED
+from sgg.data.targets import Losses, Term
 from sgg.devices import summed
-from sgg.models.egtr.model import Egtr
-from sgg.models.egtr.set_losses import set_losses
-from sgg.networks.two_stage import Network, Output
+from sgg.networks.interface import Network
 from sgg.settings.settings import Settings
-from sgg.training.examples import Example, GanInput
-from sgg.training.gan import Gan
-from sgg.training.losses import classification_losses, objectness_loss
+from sgg.training.examples import Example, Scenes
 
 Terms = dict[str, Tensor]
 
@@ -31,7 +28,7 @@ class JointStep:
     All three gradients are taken at the same weights, so one pass of G and one of D serve them all.
     """
 
-    def __init__(self, settings: Settings, network: Network | Egtr, gan: Gan | None, fabric: Fabric) -> None:
+    def __init__(self, settings: Settings, network: Network, gan: Gan | None, fabric: Fabric) -> None:
         self.settings, self.network, self.gan, self.fabric = settings, network, gan, fabric
         self._parts: dict[str, nn.Module] = {"network": network}
         if gan is not None:
@@ -71,45 +68,39 @@ class JointStep:
         """The named terms of each part's loss."""
         for part in self._wrapped.values():
             part.train()
-        graph, targets = (
-            example.graph.to(maps.device, non_blocking=True),
-            example.targets.to(maps.device, non_blocking=True),
-        )
-        terms: dict[str, Terms] = {"network": {}}
-        if self.gan is not None and example.gan is not None:
-            fakes, adversarial = self._fakes(self.gan, example.gan, maps, targets)
-            terms, maps = terms | adversarial, torch.cat([maps, fakes]) if graph.copies > 1 else maps
-        graph.feature_map = maps
-        output = self._wrapped["network"](graph)
-        if isinstance(self.network, Egtr):
-            return {"network": set_losses(output, graph)}
-        guessed = (graph.y == UNLABELLED) | (not self.network.model.objects_read_labels)
-        columns = graph.teacher, graph.node_weight, guessed, output.head, output.objects, output.predicates
-        copies = (tensor.tensor_split(graph.copies) for tensor in columns)
-        for prefix, labels, weights, asked, *logits in zip(("", "fake_"), *copies, strict=False):
-            losses = classification_losses(
-                Output(*logits),
-                labels,
-                targets,
-                weights=weights,
-                guessed=asked,
-                loss=self.settings.loss,
-                per_process=self._per_process,
-            )
-            terms["network"] |= {prefix + name: value for name, value in losses.items()}
-        if output.objectness is not None:
-            terms["network"]["objectness"] = objectness_loss(output.objectness, graph.teacher, graph.detector_score)
-        terms["network"] |= output.losses
-        return terms
+        images = len(maps)
+        adversarial: dict[str, Terms] = {}
+        if self.gan is not None and example.scenes is not None:
+            fakes, adversarial = self._fakes(self.gan, example.scenes, maps)
+            maps = torch.cat([maps, fakes]) if example.inputs.num_graphs > images else maps
+        inputs = example.inputs.with_maps(maps)
+        output, targets = self._wrapped["network"](inputs), example.targets.to(maps.device, non_blocking=True)
+        return {"network": self._means(self.network.losses(output, inputs, targets), images), **adversarial}
 
-    def _fakes(self, gan: Gan, given: GanInput, maps: Tensor, targets: Tensor) -> tuple[Tensor, dict[str, Terms]]:
+    def _means(self, losses: Losses, images: int) -> Terms:
+        """Each `Term` over the real graphs and over the fake ones. The processes' mean is that of their joint batch."""
+        means = {name: loss for name, loss in losses.items() if isinstance(loss, Tensor)}
+        sums = {
+            prefix + name: (total.sum(), count.sum())
+            for name, loss in losses.items()
+            if isinstance(loss, Term)
+            for prefix, total, count in zip(("", "fake_"), *(part.split(images) for part in loss), strict=False)
+        }
+        if not sums:
+            return means
+        totals, counts = map(torch.stack, zip(*sums.values(), strict=True))
+        divisors = summed(counts, self.fabric).clamp(min=1) / self.fabric.world_size
+        return dict(zip(sums, totals / divisors, strict=True)) | means
+
+    def _fakes(self, gan: Gan, scenes: Scenes, maps: Tensor) -> tuple[Tensor, dict[str, Terms]]:
         """Fake maps without a gradient, since L_REC must not train G; and the losses of G and of D."""
-        real, fake, scene = (graph.to(maps.device, non_blocking=True) for graph in given)
+        real, fake, drawn = (scene.to(maps.device, non_blocking=True) for scene in scenes)
         if gan.generator is None:
-            return gan.restored(gan.pasted(scene)), {}
-        fakes = self._wrapped["generator"](scene, gan.patches_for(scene))
-        samples = gan.samples(gan.standardised(maps), real, targets), gan.samples(fakes, fake, targets)
-        on_real, on_fake = self._wrapped["discriminator"](*samples)
+            return gan.restored(gan.pasted(drawn)), {}
+        fakes = self._wrapped["generator"](drawn, gan.patches_for(drawn))
+        on_real, on_fake = self._wrapped["discriminator"](
+            gan.samples(gan.standardised(maps), real), gan.samples(fakes, fake)
+        )
         losses = {"generator": generator_losses(on_fake), "discriminator": discriminator_losses(on_real, on_fake)}
         return gan.restored(fakes.detach()), losses
 
@@ -118,9 +109,6 @@ class JointStep:
             return self.settings.gan.adversarial_weight * torch.stack(list(losses.values())).sum()
         weight = self.settings.fake_weight
         return torch.stack([loss * (weight if term.startswith("fake_") else 1) for term, loss in losses.items()]).sum()
-
-    def _per_process(self, counts: Tensor) -> Tensor:
-        return summed(counts, self.fabric).clamp(min=1) / self.fabric.world_size
 
     def _finite(self, terms: Terms) -> dict[str, float]:
         """The terms' means over the processes. This is the step's one wait for the device."""
@@ -143,7 +131,7 @@ def warm_cosine(elapsed: float) -> float:
     return elapsed / 0.1 if elapsed < 0.1 else (1 + math.cos(math.pi * (elapsed - 0.1) / 0.9)) / 2
 
 
-def _network_optimiser(network: Network | Egtr, settings: Settings) -> Optimizer:
+def _network_optimiser(network: Network, settings: Settings) -> Optimizer:
     heads = list(network.slow_parameters())
     others = [weight for weight in network.parameters() if all(weight is not head for head in heads)]
     groups = [

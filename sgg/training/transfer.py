@@ -13,7 +13,7 @@ from sgg.data.knowledge import Knowledge
 from sgg.features.pretrained import Pretrained
 from sgg.layers.averages import Average
 from sgg.layers.labels import FromTrainingData
-from sgg.runs.folder import Description, RunFolder, read_tensors
+from sgg.runs.folder import Description, RunFolder, load_weights, read_tensors
 from sgg.settings.settings import LOCAL, Settings
 
 # Any other value would leave trained layers without a place.
@@ -72,20 +72,30 @@ class Parent:
         )
 
     @torch.no_grad()
-    def hand_down(self, network: nn.Module, knowledge: Knowledge, settings: Settings) -> None:
-        """Copy what this run has learned into a fresh network. Rows follow their names."""
-        before, counts = self.knowledge.train_counts, knowledge.train_counts
-        is_same = before.vocabulary == counts.vocabulary and torch.equal(before.triplets, counts.triplets)
+    def hand_down(self, network: nn.Module, knowledge: Knowledge, settings: Settings) -> list[FromTrainingData]:
+        """Copy what this run has learned into a fresh network, and list the layers that need no `fit` now."""
+        before, counts, fitted = self.knowledge.train_counts, knowledge.train_counts, []
         for prefix, layer in network.named_modules():
             # Means are taken anew, and objectness suits the features only while both train together.
-            is_stale = isinstance(layer, Average) or (prefix == "objectness" and settings.task != "sgdet")
-            if is_stale or (isinstance(layer, FromTrainingData) and not is_same):
+            if isinstance(layer, Average) or (prefix == "objectness" and settings.task != "sgdet"):
+                continue
+            if isinstance(layer, FromTrainingData):
+                own = {
+                    name.removeprefix(f"{prefix}."): rows
+                    for name, rows in self.weights.items()
+                    if name.startswith(f"{prefix}.")
+                }
+                has_rows = torch.equal(before.triplets, counts.triplets) or not layer.follows_triplets
+                if own and before.vocabulary == counts.vocabulary and has_rows:
+                    load_weights(layer, own, self.folder.weights)
+                    fitted.append(layer)
                 continue
             for name, tensor in (*layer.named_parameters(prefix, False), *layer.named_buffers(prefix, False)):
                 if name in self.weights and hasattr(layer, "named_rows"):
                     self._copy_rows(layer, tensor, self.weights[name].to(tensor), knowledge)
                 elif name in self.weights and self.weights[name].shape == tensor.shape:
                     tensor.copy_(self.weights[name])
+        return fitted
 
     def _copy_rows(self, layer: nn.Module, new: Tensor, old: Tensor, knowledge: Knowledge) -> None:
         """A new name starts from its nearest old one in a classifier, and from its own vector in an embedding."""

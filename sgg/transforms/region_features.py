@@ -7,8 +7,8 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
 from graphs.core.boxes import union
+from graphs.core.pooling import roi_align
 from sgg.data.inputs import unit_boxes
-from sgg.features.pooling import roi_align
 from sgg.settings.choices import Norm
 from sgg.transforms.norms import normalise
 

@@ -20,7 +20,7 @@ def fixed_pairs(graphs, **_):
     targets.view(-1).scatter_reduce_(
         0, graphs.edge_index[0] * len(graphs.y) + graphs.edge_index[1], graphs.edge_type + 1, "amax"
     )
-    return pairs, targets[pairs[0], pairs[1]]
+    return graphs.with_pairs(pairs, targets[pairs[0], pairs[1]] - 1)
 
 
 def main(data, folder, settings):

@@ -28,6 +28,11 @@ def graph_of(objects, relations=()):
     return from_records([{"id": "1", "width": 100, "height": 100, "objects": objects, "relations": relations}])
 
 
+def proposals_of(folder, image):
+    detector = Detector(str(folder), side=64)
+    return detector([detector.prepare(image)], CPU)[0]["proposals"]
+
+
 TRUTH = graph_of([("cup", CUP), ("table", TABLE), ("dog", DOG)], [(0, 1), (2, 1)])
 PROPOSALS = graph_of([(None, box) for box in ([80, 0, 99, 9], [0, 0, 10, 6], TABLE, CUP)])
 
@@ -39,10 +44,8 @@ def test_proposals_take_the_classes_that_they_cover_and_missed_boxes_join_them()
     assert graphs.score.isnan().tolist() == [False] * 4 + [True]
     assert sorted(related.T.tolist()) == [[1, 2], [3, 2], [4, 2]]
     assert graphs[0].triplets() == TRUTH[0].triplets()
-    pairs, targets = sample_pairs(
-        graphs, budget=99, background_ratio=99, generator=torch.Generator(), also_related=related
-    )
-    assert len(pairs[0, targets == 0]) == 4 * 3 - 3  # never the detection of nothing, nor the cup that was not drawn
+    sampled = sample_pairs(graphs, budget=99, background_ratio=99, generator=torch.Generator(), also_related=related)
+    assert (sampled.edge_type < 0).sum() == 4 * 3 - 3  # never the detection of nothing, nor the cup that was not drawn
 
 
 def test_a_relation_s_pair_is_drawn_by_the_product_of_its_overlaps():
@@ -57,7 +60,7 @@ def test_coverage_worked_by_hand():
     recall = Recall(TRUTH)
     assert recall.coverage() == {}
 
-    recall.cover(PROPOSALS)
+    recall.update(replace(PROPOSALS, y=torch.zeros(4, dtype=torch.long), vocabulary=TRUTH.vocabulary), detected=True)
 
     assert recall.coverage() == {"coverage": {"boxes": pytest.approx(200 / 3), "pairs": 50}}
 
@@ -84,7 +87,7 @@ def test_the_second_pass_gives_overlapping_boxes_different_labels():
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 900), (200, 100)])
 def test_the_detector_gives_distinct_boxes_within_any_image(size, tiny_detector):
-    found = Detector(str(tiny_detector), side=480)(Image.new("RGB", size, "teal"), CPU)
+    found = proposals_of(tiny_detector, Image.new("RGB", size, "teal"))
 
     assert 1 <= len(found) <= 12
     assert found.min() >= 0
@@ -94,10 +97,8 @@ def test_the_detector_gives_distinct_boxes_within_any_image(size, tiny_detector)
 
 def test_detections_are_cached_and_the_detector_sees_the_corrupted_image(full_run, toy, tmp_path, monkeypatch):
     monkeypatch.setenv("SGG_CACHE", str(tmp_path))
-    seen, detect, few = [], Detector.__call__, toy.in_split("test").select([0])
-    monkeypatch.setattr(
-        Detector, "__call__", lambda self, image, device: seen.append(image) or detect(self, image, device)
-    )
+    seen, detect, few = [], Detector.prepare, toy.in_split("test").select([0])
+    monkeypatch.setattr(Detector, "prepare", lambda self, image: seen.append(image) or detect(self, image))
 
     for corruption in (None, Corruption("fog"), None, Corruption("fog")):
         scores = sgg.load(full_run).evaluate(few, task="sgdet", corruption=corruption)
@@ -155,7 +156,7 @@ def test_another_kind_of_detector_trains_and_detects(toy, full_run, tmp_path):
 
     sgg.train_detector(few, tmp_path / "b", detector=str(tmp_path / "a"), epochs=1, side=64)
 
-    assert 1 <= len(Detector(str(tmp_path / "b"), side=64)(Image.new("RGB", (90, 70)), CPU)) <= 6
+    assert 1 <= len(proposals_of(tmp_path / "b", Image.new("RGB", (90, 70)))) <= 6
 
 
 def test_a_model_that_is_no_detector_is_refused_by_name(full_run, tiny_backbone, toy):

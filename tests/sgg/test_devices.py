@@ -34,7 +34,7 @@ def test_mixed_precision_has_the_loss_of_full_precision(model, device, toy, for_
 
 @pytest.mark.filterwarnings("ignore:.*pin_memory")
 def test_loader_workers_build_the_examples_that_the_main_process_does(full_run, toy, tiny, tmp_path, monkeypatch):
-    for module in ("sgg.training.loop", "sgg.prediction.predictor"):
+    for module in ("sgg.training.loop", "sgg.prediction.batches"):
         monkeypatch.setattr(f"{module}.loaded_ahead", in_workers)
 
     sgg.train(toy, tmp_path / "run", tiny.updated({"augment": "graphn", "norm": "nrm", "lee": True}))

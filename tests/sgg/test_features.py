@@ -11,18 +11,30 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from graphs import InputError
+from graphs.core.pooling import roi_align, samples_per_bin
 from perturb import Corruption
+from sgg.data.flips import mirror_maps
 from sgg.features.backbone import Backbone, Framing
-from sgg.features.cache import MapCache
-from sgg.features.maps import MapSource
+from sgg.features.cache import FeatureCache
+from sgg.features.cached_encoder import CachedEncoder
+from sgg.features.detector import Detector
+from sgg.features.encoder import Encoder
 from sgg.features.photos import Photo, photos_of
-from sgg.features.pooling import roi_align, samples_per_bin
 
 CPU = torch.device("cpu")
 
 
 def numbered_map(number):
-    return torch.full((10, 10, 50), number, dtype=torch.float16)  # 10 kB and a header
+    return {"map": torch.full((10, 10, 50), number, dtype=torch.float16)}  # 10 kB and a header
+
+
+def maps_of(backbone, pixels):
+    return torch.stack([result["map"] for result in backbone(pixels, CPU)])
+
+
+def source_of(backbone, folder, side=64):
+    encoder = Encoder(Backbone(str(backbone), Framing(side)), Detector("unused", side=64), CPU)
+    return CachedEncoder(encoder, {"maps": FeatureCache(folder)})
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 7])
@@ -54,7 +66,7 @@ def test_a_timm_folder_gives_its_stage_of_stride_16(tmp_path):
     timm.models.save_for_hf(network, tmp_path, safe_serialization=True)
     pixels = torch.randint(256, (1, 3, 64, 64), dtype=torch.uint8)
 
-    maps = Backbone(str(tmp_path), Framing(64))(pixels)
+    maps = maps_of(Backbone(str(tmp_path), Framing(64)), pixels)
 
     scaled = torchvision.transforms.functional.normalize(pixels / 255, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
     (expected,) = network.forward_intermediates(scaled, indices=[3], intermediates_only=True)
@@ -69,59 +81,58 @@ def test_a_backbone_with_a_tensor_missing_is_refused(tiny_backbone, tmp_path):
     save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
 
     with pytest.raises(InputError, match=r"lack layernorm\.weight"):
-        Backbone(str(folder), Framing(64))(torch.zeros(1, 3, 64, 64, dtype=torch.uint8))
+        maps_of(Backbone(str(folder), Framing(64)), torch.zeros(1, 3, 64, 64, dtype=torch.uint8))
 
 
 def test_the_default_backbone_downloads_and_names_its_revision():
     backbone = Backbone("facebook/dinov2-small", Framing(56))
 
-    assert backbone(torch.zeros(1, 3, 56, 56, dtype=torch.uint8)).shape == (1, 4, 4, 384)
+    assert maps_of(backbone, torch.zeros(1, 3, 56, 56, dtype=torch.uint8)).shape == (1, 4, 4, 384)
     assert len(backbone.revision) == 40
 
 
 def test_cached_maps_are_the_computed_ones_and_never_stale(tiny_backbone, tmp_path):
-    path, cache = tmp_path / "image.png", MapCache(tmp_path)
-    source = MapSource(Backbone(str(tiny_backbone), Framing(64)), cache, CPU)
+    path, source = tmp_path / "image.png", source_of(tiny_backbone, tmp_path)
     Image.new("RGB", (30, 20), "red").save(path)
-    red = source([Photo(str(path))])
+    red = source([Photo(str(path))]).maps
 
-    assert source.fetch([Photo(str(path))])[0].tensor.dtype == torch.float16
-    assert torch.equal(source([Photo(str(path))]), red)
-    assert MapSource(Backbone(str(tiny_backbone), Framing(32)), cache, CPU)([Photo(str(path))]).shape == (1, 16, 4, 4)
+    assert source.fetch(Photo(str(path))).work["maps"]["map"].dtype == torch.float16
+    assert torch.equal(source([Photo(str(path))]).maps, red)
+    assert source_of(tiny_backbone, tmp_path, 32)([Photo(str(path))]).maps.shape == (1, 16, 4, 4)
     Image.new("RGB", (30, 20), "blue").save(path)
-    assert not torch.equal(source([Photo(str(path))]), red)
+    assert not torch.equal(source([Photo(str(path))]).maps, red)
 
 
 def test_a_corrupted_map_is_keyed_by_name_severity_seed_and_id(tiny_backbone, toy, tmp_path):
-    source, path = MapSource(Backbone(str(tiny_backbone), Framing(64)), MapCache(tmp_path), CPU), toy.image_path[0]
+    source, path = source_of(tiny_backbone, tmp_path), toy.image_path[0]
     corruptions = [None, Corruption("fog"), Corruption("snow"), Corruption("fog", 4), Corruption("fog", seed=1)]
     photos = [*(Photo(path, "a", corruption) for corruption in corruptions), Photo(path, "b", Corruption("fog"))]
 
-    computed = [source([photo]) for photo in photos]
+    computed = [source([photo]).maps for photo in photos]
 
     assert len({float(one.sum()) for one in computed}) == len(photos)
-    assert torch.equal(source(photos), torch.cat(computed))
+    assert torch.equal(source(photos).maps, torch.cat(computed))
 
 
 def test_mirroring_leaves_padding_where_it_is(tiny_backbone, toy, tmp_path):
-    source = MapSource(Backbone(str(tiny_backbone), Framing(64)), MapCache(tmp_path), CPU)
-    fetched = source.fetch(photos_of(toy)[:2])
+    source = source_of(tiny_backbone, tmp_path)
+    plain = source(photos_of(toy)[:2]).maps
 
-    plain, mirrored = source.complete(fetched), source.complete(fetched, mirrored=[0.5, 0])
+    mirrored = mirror_maps(plain.clone(), [0.5, 0])
 
     assert torch.equal(mirrored[0], plain[0][:, :, [3, 2, 1, 0, 4, 5, 6, 7]])
     assert torch.equal(mirrored[1], plain[1])
 
 
 def test_a_full_cache_keeps_this_job_s_maps_and_gives_up_an_earlier_job_s(tmp_path, capsys):
-    first = MapCache(tmp_path, gigabytes=35e-6)
+    first = FeatureCache(tmp_path, gigabytes=35e-6)
     for number in range(5):
         first.put(f"first {number}", numbered_map(number))
     assert [first.holds(f"first {number}") for number in range(5)] == [True] * 3 + [False] * 2
     assert capsys.readouterr().err.count("takes no more maps") == 1
 
-    second = MapCache(tmp_path, gigabytes=35e-6)
-    assert torch.equal(second.get("first 0"), numbered_map(0))
+    second = FeatureCache(tmp_path, gigabytes=35e-6)
+    assert torch.equal(second.get("first 0")["map"], numbered_map(0)["map"])
     for number in range(5):
         second.put(f"second {number}", numbered_map(number))
 
@@ -130,7 +141,7 @@ def test_a_full_cache_keeps_this_job_s_maps_and_gives_up_an_earlier_job_s(tmp_pa
 
 
 def fill(folder, start):
-    cache = MapCache(folder, gigabytes=400e-6)
+    cache = FeatureCache(folder, gigabytes=400e-6)
     start.wait()
     for number in range(100):
         cache.put(str(number), numbered_map(number))
@@ -145,11 +156,11 @@ def test_two_processes_fill_one_cache_within_its_limit(tmp_path):
     for writer in writers:
         writer.join()
 
-    cache = MapCache(tmp_path)
+    cache = FeatureCache(tmp_path)
     stored = {number: found for number in range(100) if (found := cache.get(str(number))) is not None}
     assert [writer.exitcode for writer in writers] == [0, 0]
     assert len(stored) == 39  # a map that both wrote counts once
-    assert all(torch.equal(found, numbered_map(number)) for number, found in stored.items())
+    assert all((found["map"] == number).all() for number, found in stored.items())
 
 
 def test_a_writer_that_dies_halfway_leaves_no_entry(tmp_path, monkeypatch):
@@ -161,21 +172,25 @@ def test_a_writer_that_dies_halfway_leaves_no_entry(tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Path, "write_bytes", half)
-        MapCache(tmp_path).put("key", numbered_map(1))
+        FeatureCache(tmp_path).put("key", numbered_map(1))
 
-    cache = MapCache(tmp_path)
+    cache = FeatureCache(tmp_path)
     assert not cache.holds("key")
     cache.put("key", numbered_map(2))
-    assert torch.equal(cache.get("key"), numbered_map(2))
+    assert (cache.get("key")["map"] == 2).all()
 
 
-def test_a_damaged_entry_is_a_miss(tmp_path):
-    cache = MapCache(tmp_path)
+@pytest.mark.parametrize("damage", [b"", b"\0" * 64, b"\0\x7e", b"\x01"], ids=["cut short", "zeros", "NaN", "one byte"])
+def test_a_damaged_entry_is_a_miss_and_is_replaced(damage, tmp_path):
+    cache = FeatureCache(tmp_path)
     cache.put("key", numbered_map(1))
     (entry,) = cache.folder.glob("*.map")
-    entry.write_bytes(entry.read_bytes()[:100])
+    content = entry.read_bytes()
+    entry.write_bytes(content[:5000] + damage + content[5000 + len(damage) :] * bool(damage))
 
     assert cache.get("key") is None
+    cache.put("key", numbered_map(1))
+    assert entry.read_bytes() == content
 
 
 @pytest.mark.parametrize(
@@ -192,7 +207,7 @@ def test_a_classifier_of_transformers_gives_its_stage_of_stride_16(family, sizes
     transformers.BitImageProcessor().save_pretrained(tmp_path)
     pixels = torch.randint(256, (1, 3, 64, 64), dtype=torch.uint8)
 
-    first, again = (Backbone(str(tmp_path), Framing(64))(pixels) for _ in range(2))
+    first, again = (maps_of(Backbone(str(tmp_path), Framing(64)), pixels) for _ in range(2))
 
     assert first.shape == (1, 4, 4, 12)
     assert first.std() > 0

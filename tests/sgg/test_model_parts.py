@@ -10,9 +10,9 @@ from torch_geometric.data import Batch
 import sgg
 from graphs import TripletCounts, from_records
 from graphs.core.padding import Padding
-from sgg.data.inputs import all_pairs, network_input
+from sgg.data.inputs import Inputs, all_pairs
 from sgg.data.knowledge import Knowledge
-from sgg.features.backbone import Framing
+from sgg.data.targets import Targets
 from sgg.layers.frequency import FrequencyTable
 from sgg.layers.geometry import rivalry
 from sgg.layers.masks import draw_masks
@@ -25,7 +25,6 @@ from sgg.models.hiker.model import Refinement
 from sgg.models.imp import GatedMessages
 from sgg.models.motifs import Context
 from sgg.models.vctree.trees import TreeContext, Trees
-from sgg.networks.relation_model import pair_mean
 
 
 @pytest.fixture(scope="module")
@@ -86,19 +85,32 @@ def test_freq_worked_by_hand():
     assert dog_table == pytest.approx([log(1.001), log(0.001)], abs=1e-6)
 
 
-def test_sharing_masks_between_real_and_fake_copies_changes_nothing(toy, tiny):
+def inputs_of(graphs):
+    maps, extent = torch.randn(len(graphs), 6, 8, 8), torch.ones(len(graphs), 2)
+    return Inputs.of(graphs, extent, labels=graphs.y, pairs=all_pairs(graphs.node_ptr)).with_maps(maps)
+
+
+def test_inputs_and_targets_unbatch_and_batch_again(toy):
+    for batch in (inputs_of(toy[:3]), Targets.of(toy[:3])):
+        parts = batch.to_data_list()
+        again = Batch.from_data_list(parts)
+
+        assert [part.num_nodes for part in parts] == toy.node_ptr[:4].diff().tolist()
+        assert isinstance(batch, type(parts[0]))
+        assert parts[2].edge_index.max() < parts[2].num_nodes
+        torch.testing.assert_close(again.to_dict(), batch.to_dict(), equal_nan=True)
+    torch.testing.assert_close(Batch.from_data_list(inputs_of(toy[:3]).to_data_list()).plan, inputs_of(toy[:3]).plan)
+
+
+def test_sharing_masks_between_real_and_fake_copies_changes_nothing(toy):
     torch.manual_seed(0)
-    encoder, twice = (
-        RegionEncoder(tiny.updated({"spatial_masks": True, "edge_patch": 2}), channels=6).eval(),
-        toy.select([0, 1, 0, 1]),
-    )
-    graph = network_input(twice, given_labels=twice.y, pairs=all_pairs(twice.node_ptr), framing=Framing(64))
-    maps = torch.randn(4, 6, 8, 8)
-    plain = encoder.edges(maps, graph)
+    sizes = {"patches": (2, 2), "widths": (4, 4), "dropouts": (0, 0), "layers": 2}
+    encoder, graph = RegionEncoder(6, **sizes, reads_boxes=False, masks=True).eval(), inputs_of(toy[[0, 1, 0, 1]])
+    alone = [Batch.from_data_list([part]) for part in graph.to_data_list()]
 
-    graph.box_copies = 2
-
-    torch.testing.assert_close(encoder.edges(maps, graph), plain)
+    assert 2 * graph.plan.layout_index.size(1) == graph.num_edges
+    plain = torch.cat([encoder.edges(part.feature_map, part) for part in alone])
+    torch.testing.assert_close(encoder.edges(graph.feature_map, graph), plain)
 
 
 def test_rivalry_worked_by_hand():
@@ -183,28 +195,19 @@ def test_with_one_spread_for_all_dpl_predicts_with_its_training_logits(toy, tiny
     torch.manual_seed(0)
     plain = dict.fromkeys(["pair_geometry", "pair_labels", "pair_rivalry", "pair_similarity"], False)
     head, features = PrototypeHead(tiny.updated(plain), knowledge, 6), torch.randn(3, 6)
-    pairs = {"edge_index": torch.tensor([[0, 1, 2], [1, 2, 0]]), "targets": torch.tensor([0, 1, 2])}
-    graph = images_of(3).update({**pairs, "image_weight": torch.ones(1), "copies": 1})
-    trained, z, losses = head(features, graph, toy.y[:3])
+    graph = images_of(3).update({"edge_index": torch.tensor([[0, 1, 2], [1, 2, 0]])})
+    trained, z = head(features, graph, toy.y[:3])
 
     assert not torch.allclose(head.eval()(features, graph, toy.y[:3])[0], trained, atol=0.01)
     torch.nn.init.zeros_(head.log_spread.weight)
     torch.nn.init.constant_(head.log_spread.bias, 0.7)
     torch.testing.assert_close(head(features, graph, toy.y[:3])[0], trained)
     torch.testing.assert_close(trained, -15 * torch.cdist(z, normalize(head.prototypes.weight)))
-    assert losses["orthogonality"] < 1e-6 < losses["matching"]
-
-
-def test_a_model_s_own_loss_is_the_real_mean_plus_the_weighted_fake_one():
-    pairs = {"edge_index": torch.tensor([[0, 1, 2, 3], [1, 0, 3, 2]]), "image_weight": torch.tensor([1, 0.1])}
-    graph, losses = images_of(2, 2).update({**pairs, "copies": 2}), torch.tensor([1.0, 3, 10, 30])
-
-    assert pair_mean(losses, graph) == pytest.approx(2 + 0.1 * 20)
-    assert pair_mean(losses, graph, counted=torch.tensor([1, 0, 1, 0])) == pytest.approx(4 + 0.1 * 40)
 
 
 def test_in_hiker_s_hierarchies_classes_sum_to_one_and_children_to_their_parent(knowledge):
     for tree in hierarchies(knowledge):
+        tree.fit()
         scores = 30 * torch.randn(5, len(tree.parent), generator=torch.Generator().manual_seed(0))
         probabilities = tree.log_probabilities(scores).exp()
 
@@ -222,6 +225,7 @@ def test_a_hierarchy_groups_like_classes_and_splits_large_groups():
     vectors = normalize(torch.tensor([[0, 0, 0], [1, 0, 0], [1, 0.1, 0], [1, 0.6, 0], [0, 0, 1], [0, 0.1, 1]]))
 
     tree = Hierarchy(vectors, torch.zeros(2, 6, 1), groups=2, largest=2, apart=1)
+    tree.fit()
 
     # The first class hangs from the root (10). Group 6 has the subgroups 7 and 8; group 9 is small enough.
     assert tree.parent.tolist() == [10, 7, 7, 8, 9, 9, 10, 6, 6, 10]
@@ -256,8 +260,8 @@ def test_egtr_s_gated_sum_equals_the_equations_and_follows_a_permutation_of_the_
 
 def test_in_egtr_a_worse_match_gives_a_lower_target():
     true = torch.tensor([[0.1, 0.1, 0.4, 0.4], [0.5, 0.5, 0.9, 0.9]])
-    relation = {"edge_index": torch.tensor([[0], [1]]), "targets": torch.tensor([1])}
-    graph = images_of(2).update({"unit_boxes": true, "teacher": torch.tensor([0, 1]), **relation})
+    relation = {"edge_index": torch.tensor([[0], [1]]), "predicates": torch.tensor([1])}
+    graph = images_of(2).update({"unit_boxes": true, "y": torch.tensor([0, 1]), **relation})
 
     def target(shift):
         boxes = torch.stack([true[1] + shift, torch.tensor([0, 0.9, 0.1, 1]), true[0]])[None]

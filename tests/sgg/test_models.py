@@ -1,5 +1,6 @@
 """The promises that every model keeps."""
 
+import sys
 from dataclasses import replace
 
 import pytest
@@ -117,7 +118,7 @@ def test_reweighting_and_debiasing_apply_or_are_refused(run, toy):
 
 def test_reordering_the_objects_reorders_the_result(run, toy):
     if run.settings.model == "egtr":
-        with pytest.raises(InputError, match="EGTR finds its own boxes"):
+        with pytest.raises(InputError, match="Egtr does sgdet alone"):
             run.predict(toy.image_path[0], boxes=toy[0].boxes)
         return
     graph = toy[0]
@@ -203,3 +204,33 @@ def test_egtr_refuses_what_it_cannot_do_before_it_starts(change, reason, toy, fo
         sgg.train(toy, tmp_path / "run", for_model("egtr", backbone=str(tiny_backbone)))
 
     assert not (tmp_path / "run").exists()
+
+
+OWN_MODEL = """
+from sgg.models.imp import IterativeMessagePassing
+
+class Mine(IterativeMessagePassing):
+    defaults, chosen_by = {"hidden_width": 6}, ("mR@20",)
+"""
+
+
+def test_a_user_s_model_trains_by_its_name_and_loads_only_when_named_again(
+    cli, toy_folder, tiny, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setattr(MODELS, "data", dict(MODELS.data))
+    (tmp_path / "my_models.py").write_text(OWN_MODEL, encoding="utf-8")
+    (tmp_path / "small.toml").write_text("image_side = 64\nepochs = 1", encoding="utf-8")
+    named, sources = ("--model", "my_models:Mine"), ("--backbone", tiny.backbone, "--vectors", tiny.vectors)
+    assert cli("train", toy_folder, "--out", "run", "--config", "small.toml", *named, *sources).status == 0
+    mine = MODELS.pop("my_models:Mine")
+    del sys.modules["my_models"]
+
+    for command in (["evaluate", "run", toy_folder], ["train", toy_folder, "--from", "run", "--out", "child"]):
+        assert "--model MODULE:CLASS" in cli(*command).err
+    assert "my_models" not in sys.modules
+    run = sgg.load("run", model=mine)
+    assert (run.settings.hidden_width, "mR@20" in run.folder.history()[0]["validation"]["sgcls"]) == (6, True)
+    assert cli("evaluate", "run", toy_folder, *named).status == 0
+    assert "no subclass" in cli("evaluate", "run", toy_folder, "--model", "json:JSONDecoder").err

@@ -13,6 +13,11 @@ from PIL import Image
 import sgg
 from graphs import InputError, Vocabulary, from_records, read_graphs, write_graphs
 from graphs.core.records import to_records
+from sgg.features import photos
+from sgg.layers import naming
+from sgg.layers.regions import RegionEncoder
+from sgg.models.hiker.hierarchy import Hierarchy
+from sgg.models.vctree.model import ClassPairPrior
 from sgg.prediction.highlights import highlights, print_highlights
 from sgg.training.loop import Loop
 
@@ -125,7 +130,7 @@ def test_the_stored_averages_are_exact_means_over_the_training_objects(toy, for_
     sgg.train(toy, tmp_path / "run", for_model("imp"))
     run = sgg.load(tmp_path / "run")
 
-    x = torch.cat([part.features[0] for part in run.beliefs(toy.in_split("train"), task="sgcls", features=True)])
+    x = torch.cat([part.features[0] for part in run.predictions(toy.in_split("train"), task="sgcls", features=True)])
 
     torch.testing.assert_close(run.predictor.network.model.node_input[0].mean, x.mean(dim=0))
 
@@ -202,7 +207,7 @@ def test_a_child_counts_what_its_parent_saw_and_owes_it_no_means(full_run, toy, 
 
     parent = sgg.load(full_run)
     assert child.knowledge.seen_counts.of_relations(few).tolist() == parent.counts().of_relations(few).tolist()
-    assert child.detector.revision == parent.predictor.detector.revision
+    assert child.source.encoder.detector.revision == parent.predictor.source.encoder.detector.revision
     with pytest.raises(InputError, match="needs the means"):
         replace(child, debias="tde")
 
@@ -230,3 +235,32 @@ def test_what_is_shown_has_the_sure_relations_once_and_the_drawing_s_names(capsy
     assert drawing.summary == "4 of 5 objects · the surest 4 of 7 relations"
     rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()[2:]]
     assert rows == ["0.73 man 1 on hat", "0.57 cat on man 1", "0.22 man 2 on hat", "0.22 man 2 on cat"]
+
+
+def test_a_new_photo_is_decoded_pooled_and_suppressed_once_and_never_stored(cli, full_run, toy, tmp_path, monkeypatch):
+    monkeypatch.setenv("SGG_CACHE", str(tmp_path / "cache"))
+    calls = []
+    for owner, name in ((photos, "read_image"), (RegionEncoder, "nodes"), (naming, "distinct_labels")):
+        plain = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given, name=name, plain=plain: calls.append(name) or plain(*given))
+
+    assert cli("predict", full_run, toy.image_path[0]).status == 0
+
+    assert calls == ["read_image", "nodes", "distinct_labels"]
+    assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.parametrize("model", ["vctree", "hiker"])
+def test_a_child_with_the_same_names_takes_its_parent_s_prior_and_hierarchy(
+    model, toy, for_model, tmp_path, monkeypatch
+):
+    sgg.train(toy, tmp_path / "parent", for_model(model, epochs=1))
+    for layer in (ClassPairPrior, Hierarchy):
+        monkeypatch.setattr(layer, "fit", None)
+
+    child = untrained_child(tmp_path / "parent", toy[toy.split.index("train") + 1 :], tmp_path / "child", monkeypatch)
+
+    name = "model.scorer.prior.table" if model == "vctree" else "model.object_tree.within"
+    assert torch.equal(
+        child.network.state_dict()[name], sgg.load(tmp_path / "parent").predictor.network.state_dict()[name]
+    )

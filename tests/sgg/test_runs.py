@@ -55,7 +55,7 @@ def test_a_moved_run_loads_without_its_sources_and_holds_no_path(run, copied, to
     moved = sgg.load(copied.rename(copied.with_name("moved")))
 
     assert moved.evaluate(toy, task="predcls") == run.evaluate(toy, task="predcls")
-    assert moved.predictor.maps.backbone.name.startswith(str(copied.with_name("moved")))
+    assert moved.predictor.source.encoder.backbone.name.startswith(str(copied.with_name("moved")))
     assert str(Path(tiny.backbone).parent) not in (copied.with_name("moved") / "run.json").read_text(encoding="utf-8")
 
 
@@ -65,13 +65,14 @@ def test_another_class_order_gives_the_same_scores(run, toy):
     assert run.evaluate(backwards, task="predcls")["all"] == pytest.approx(run.evaluate(toy, task="predcls")["all"])
 
 
-def test_a_label_that_the_run_never_saw_counts_as_missed(run, toy, capsys):
+def test_a_label_that_the_run_never_saw_is_missed_unless_it_is_given(run, toy, capsys):
     line = next(to_records(toy.in_split("test")))
     line["objects"] = [item | {"label": "unicorn"} for item in line["objects"]]
 
-    scores = run.evaluate(from_records([line]), task="predcls")
+    named, given = (run.evaluate(from_records([line]), task=task) for task in ("sgcls", "predcls"))
 
-    assert (scores["all"]["ngR@100"], scores["zero_shot"]["relations"]) == (0, len(line["relations"]))
+    assert (named["all"]["ngR@100"], named["zero_shot"]["relations"]) == (0, len(line["relations"]))
+    assert given["all"]["ngR@100"] > 0
     assert "never saw 'unicorn'" in capsys.readouterr().err
 
 
@@ -92,7 +93,6 @@ def test_one_image_gives_back_the_user_s_boxes_and_labels(run, toy):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"boxes": [[0, 0, 9, 9]], "labels": ["persn"]}, "does not know the label 'persn'; nearest: 'person'"),
         ({"boxes": [[0, 0, 9, 9]], "labels": []}, "1 boxes, but 0 labels"),
         ({"labels": ["dog"]}, "labels need their boxes"),
         ({"boxes": [], "top": 0}, "top must be at least 1"),

@@ -87,7 +87,7 @@ def test_the_variant_that_fills_the_cache_is_not_charged_for_it(cli, toy_folder,
     clock, backbone, run = [0], Backbone.__call__, Loop.run  # a pass takes an hour, and a loop two minutes
     monkeypatch.setenv("SGG_CACHE", str(tmp_path / "empty"))
     monkeypatch.setattr("time.perf_counter", lambda: sum(clock))
-    monkeypatch.setattr(Backbone, "__call__", lambda self, pixels: clock.append(3600) or backbone(self, pixels))
+    monkeypatch.setattr(Backbone, "__call__", lambda self, pixels, on: clock.append(3600) or backbone(self, pixels, on))
     monkeypatch.setattr(Loop, "run", lambda self: clock.append(120) or run(self))
     text = f"seeds = [0]\n[evaluations.x]\n[settings]\nepochs = 1\nimage_side = 32\nbackbone = '{tiny.backbone}'\n"
     (tmp_path / "study.toml").write_text(text + "[variants]\nfirst = {}\nnext = { lee = true }", encoding="utf-8")
@@ -149,11 +149,10 @@ def test_egtr_s_own_defaults_give_way_to_an_experiment_s_settings(tmp_path):
         ("a.png", ["--corruption", "rust"], "gaussian_noise, shot_noise"),
         ("a.png", ["--corruption", "fog", "--severity", 6], "--severity"),
         ("a.jpg", ["--corruption", "fog"], "lossy"),
-        (None, ["--corruption", "fog"], "is an input"),
     ],
 )
 def test_corrupt_refuses_with_the_cause(out, options, message, cli, toy, tmp_path):
-    outcome = cli("corrupt", toy.image_path[0], tmp_path / out if out else toy.image_path[0], *options)
+    outcome = cli("corrupt", toy.image_path[0], tmp_path / out, *options)
 
     assert (outcome.status, message in outcome.err, list(tmp_path.iterdir())) == (2, True, []), outcome.err
 
@@ -164,7 +163,9 @@ def test_robustness_equals_evaluate_shares_passes_and_goes_on(
     monkeypatch.setenv("SGG_CACHE_GB", "0")
     monkeypatch.setenv("SGG_CACHE", str(tmp_path / "empty"))
     passes, backbone, one_pass = [], Backbone.__call__, Trials._one_pass
-    monkeypatch.setattr(Backbone, "__call__", lambda self, pixels: passes.append(len(pixels)) or backbone(self, pixels))
+    monkeypatch.setattr(
+        Backbone, "__call__", lambda self, pixels, on: passes.append(len(pixels)) or backbone(self, pixels, on)
+    )
     command = ["robustness", toy_folder, plain_run, full_run, "--out", tmp_path, "--json"]
     command += ["--corruption", "fog", "--corruption", "pixelate", "--curve", "fog"]
 

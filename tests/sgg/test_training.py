@@ -2,6 +2,7 @@ import json
 import shutil
 from dataclasses import replace
 from math import log
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,11 +12,13 @@ import sgg
 from graphs import InputError, from_records, write_graphs
 from graphs.core.records import to_records
 from sgg.data.flips import Mirror
+from sgg.data.inputs import Inputs
 from sgg.data.pairs import sample_pairs
+from sgg.data.targets import Targets, Term
+from sgg.models import Logits
 from sgg.networks.two_stage import Output
 from sgg.runs.folder import RunFolder
 from sgg.training import loop
-from sgg.training.losses import classification_losses
 from sgg.training.step import JointStep
 
 FULL = {"augment": "graphn", "norm": "nrm", "lee": True}
@@ -95,21 +98,26 @@ def test_the_generator_s_loss_does_not_train_the_discriminators(toy, tiny, tmp_p
     ("loss", "targets", "expected"),
     [("mean", [1, 0, 0], 1), ("dnorm", [1, 0, 0], 3), ("dnorm", [0, 0, 0], 3), ("dnorm", [1, 1, 0], 1.5)],
 )
-def test_edge_losses_worked_by_hand(loss, targets, expected):
-    undecided = Output(
-        torch.tensor([[0.0, 0, 0, 0], [99, 0, 0, 0]]), torch.tensor([[0.0, 0, 0, 0], [0, 9, 9, 9]]), torch.zeros(3, 2)
+def test_edge_losses_worked_by_hand(loss, targets, expected, full_run):
+    network = sgg.load(full_run).predictor.network
+    network.settings = network.settings.updated({"loss": loss})
+    graphs = from_records([scene("aa", [])]).with_pairs(torch.tensor([[0, 1, 0], [1, 0, 1]]), torch.tensor(targets) - 1)
+    undecided = Logits(torch.tensor([[0.0, 0, 0, 0], [0, 9, 9, 9]]), torch.zeros(3, 2))
+    output = Output(torch.tensor([[0.0, 0, 0, 0], [99, 0, 0, 0]]), None, undecided)
+
+    terms = network.losses(
+        output, Inputs(y=torch.tensor([-1, 0])), Targets.of(graphs, node_weight=torch.tensor([3, 1]))
     )
 
-    losses = classification_losses(
-        undecided,
-        torch.tensor([0, 0]),
-        torch.tensor(targets),
-        weights=torch.tensor([3.0, 1]),
-        guessed=torch.tensor([True, False]),
-        loss=loss,
-    )
-
+    losses = {name: float(total / divisor.clamp(min=1)) for name, (total, divisor) in terms.items()}
     assert losses == pytest.approx({"head": 0.75 * log(4), "objects": log(4), "predicates": expected * log(2)})
+
+
+def test_a_term_is_one_mean_over_the_real_graphs_and_one_over_the_fakes():
+    step = SimpleNamespace(fabric=SimpleNamespace(world_size=1))
+    losses = {"own": Term(torch.tensor([1.0, 3, 10, 30]), torch.tensor([1.0, 1, 0, 4])), "plain": torch.tensor(7.0)}
+
+    assert JointStep._means(step, losses, images=2) == {"own": 2, "fake_own": 10, "plain": 7}
 
 
 def test_sampled_pairs_are_distinct_and_keep_to_their_limits():
@@ -117,7 +125,8 @@ def test_sampled_pairs_are_distinct_and_keep_to_their_limits():
     graphs, generator = from_records([scene("aaaa", relations), scene("aa", [], "2")]), torch.Generator().manual_seed(0)
 
     def sample(budget=100, ratio=100):
-        pairs, targets = sample_pairs(graphs, budget=budget, background_ratio=ratio, generator=generator)
+        sampled = sample_pairs(graphs, budget=budget, background_ratio=ratio, generator=generator)
+        pairs, targets = sampled.edge_index, sampled.edge_type + 1
         by_pair = dict(zip(map(tuple, pairs.T.tolist()), targets.tolist(), strict=True))
         assert len(by_pair) == len(targets)
         return by_pair
@@ -219,7 +228,7 @@ def test_the_epoch_that_validates_best_is_kept(toy, tiny, tmp_path, monkeypatch)
 
     def validate(self):
         weights.append({name: weight.detach().clone() for name, weight in self.step.network.named_parameters()})
-        return {"predcls": dict.fromkeys(loop.CHOSEN_BY, next(recalls))}
+        return {"predcls": dict.fromkeys(loop.RECALLS, next(recalls))}
 
     monkeypatch.setattr(loop.Loop, "_validate", validate)
     sgg.train(toy, tmp_path / "run", tiny.updated({"epochs": 3}))

@@ -2,22 +2,17 @@ import pytest
 import torch
 
 import sgg
+from generator import scene_of
 from generator.layout import paste
+from generator.unblending import RIDGE, unblended
 from graphs import InputError
 from graphs.core.padding import Padding
-from sgg.data.inputs import network_input
-from sgg.features.backbone import Framing
-from sgg.layers.regions import node_patches
+from graphs.core.pooling import roi_align
 from sgg.studies.fidelity import Fidelity
-from sgg.training.unblending import RIDGE, unblended
 
 
 def pooled_after_pasting(patches, scene):
-    return node_patches(paste(patches, scene.map_boxes, Padding(scene), side=32), scene, 2)
-
-
-def scene_of(graphs):
-    return network_input(graphs, given_labels=graphs.y, pairs=graphs.edge_index, framing=Framing(64))
+    return roi_align(paste(patches, scene.map_boxes, Padding(scene), side=32), scene.map_boxes, scene.batch, 2)
 
 
 def test_unblending_equals_a_plain_regression_for_each_image_and_brings_the_patches_back(toy):

@@ -5,20 +5,37 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Batch
 from torchvision.ops import box_convert
 
-from graphs.core.graph_set import GraphSet
 from graphs.errors import InputError
+from sgg.data.inputs import Inputs, all_pairs
 from sgg.data.knowledge import Knowledge
+from sgg.data.targets import Losses, Targets
 from sgg.features.backbone import Backbone
 from sgg.features.detector import renamed_head
 from sgg.layers.frequency import FrequencyTable
 from sgg.layers.labels import by_name
-from sgg.models.egtr.set_losses import Scene
+from sgg.models.egtr.set_losses import Scene, set_losses
+from sgg.networks.interface import Beliefs, Model, Network, Question
+from sgg.settings.choices import DEFAULT_DETECTOR
 from sgg.settings.settings import Settings
 from sgg.transforms import LEE, MapNorm
 
+_DEFAULTS: dict[str, Any] = {
+    "task": "sgdet",
+    "backbone": DEFAULT_DETECTOR,
+    "image_side": 400,
+    "pad_images": False,
+    "frequency_bias": True,
+    "epochs": 6,
+    "batch_size": 4,
+    "optimiser": "adamw",
+    "learning_rate": 1e-3,
+    "region_rate_factor": 0.02,
+    "weight_decay": 1e-4,
+    "gradient_clip": 0.1,
+    "augment": "none",
+}
 _FIXED = {
     "task": ("sgdet", "it finds its own boxes, so SGDet is its one task"),
     "augment": ("none", "it reads neither labels nor given boxes, which the augmentations change"),
@@ -54,8 +71,11 @@ class GatedPairs(nn.Module):
         return gates @ subjects[..., 1:] + (gates.transpose(1, 2) @ targets[..., 1:]).transpose(1, 2) + self.first.bias
 
 
-class Egtr(nn.Module):
+class Egtr(Model, Network):
     """The one-stage network: the frozen map of a DETR's ResNet → norm → that DETR's transformer → a `Scene`."""
+
+    tasks, finds_boxes, has_context, most_names = ("sgdet",), True, False, 20_000
+    defaults = _DEFAULTS
 
     def __init__(self, settings: Settings, knowledge: Knowledge, backbone: Backbone) -> None:
         from transformers import DetrForObjectDetection
@@ -79,22 +99,36 @@ class Egtr(nn.Module):
         if settings.frequency_bias:
             self.frequency = FrequencyTable(knowledge.train_counts).requires_grad_(False)
 
-    @staticmethod
-    def require_supported(settings: Settings, backbone: Backbone) -> None:
+    @property
+    def declared(self) -> Model:
+        return self
+
+    @classmethod
+    def require_supported(cls, settings: Settings, backbone: Backbone) -> None:
         for name, (value, reason) in _FIXED.items():
             if getattr(settings, name) != value:
                 raise InputError(f"EGTR cannot train with {name} = {getattr(settings, name)!r}: {reason}")
         if not backbone.is_detr:
             raise InputError(f"EGTR is built on a DETR, such as a folder of train-detector; {backbone.name} is none")
 
-    def fit(self, graphs: GraphSet) -> None:
-        if self.frequency is not None:
-            self.frequency.fit(graphs)
+    def losses(self, output: Scene, inputs: Inputs, targets: Targets) -> Losses:
+        return set_losses(output, targets)
+
+    def beliefs(self, inputs: Inputs, question: Question) -> Beliefs:
+        scene = self(inputs)
+        scores, labels = scene.objects.softmax(dim=2)[..., :-1].max(dim=2)
+        queries, columns = scores.size(1), slice(None if question.features else 0)
+        pairs = all_pairs(ptr := torch.arange(len(scores) + 1) * queries)
+        entries = (pairs[0] // queries, *(pairs % queries))
+        related = scene.predicates[entries].sigmoid() * scene.connectivity[entries].sigmoid()[:, None]
+        objects = scene.boxes.flatten(0, 1).clamp(0, 1), labels.flatten(), scores.flatten()
+        features = scene.node_features.flatten(0, 1)[:, columns], scene.pair_features[..., columns][entries]
+        return Beliefs(ptr, *objects, pairs, related / question.log_weights[1:].exp(), *features)
 
     def slow_parameters(self) -> Iterable[nn.Parameter]:
         return [*self.detr.parameters(), *self.boxes.parameters()]
 
-    def forward(self, graph: Batch) -> Scene:
+    def forward(self, graph: Inputs) -> Scene:
         """It reads `feature_map` alone."""
         maps = graph.feature_map
         boxes = maps.new_zeros(len(maps), 0, 4)

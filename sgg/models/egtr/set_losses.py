@@ -8,8 +8,9 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
-from torch_geometric.data import Batch
 from torchvision.ops import box_convert, generalized_box_iou, generalized_box_iou_loss
+
+from sgg.data.targets import Losses, Targets
 
 L1_WEIGHT, GIOU_WEIGHT, RELATION_WEIGHT, CONNECTIVITY_WEIGHT = 5, 2, 15, 30
 NO_OBJECT_WEIGHT = 0.1
@@ -40,10 +41,10 @@ def uncertainty(cost: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def match_queries(scene: Scene, graph: Batch) -> Matches:
+def match_queries(scene: Scene, graph: Targets) -> Matches:
     """Hungarian matching within each image, on the host."""
     probabilities, boxes = scene.objects.float().softmax(dim=2).cpu(), scene.boxes.float().cpu()
-    labels, true, ptr = graph.teacher.cpu(), graph.unit_boxes.cpu(), graph.ptr.tolist()
+    labels, true, ptr = graph.y.cpu(), graph.unit_boxes.cpu(), graph.ptr.tolist()
     parts = []
     for image, (start, end) in enumerate(pairwise(ptr)):
         cost = (
@@ -53,24 +54,24 @@ def match_queries(scene: Scene, graph: Batch) -> Matches:
         ).nan_to_num(0)  # the losses report what is not finite
         node, query = map(torch.from_numpy, linear_sum_assignment(cost))
         parts.append((node + start, query, 1 - uncertainty(cost[node, query])))
-    return Matches(*(torch.cat(column).to(graph.teacher.device) for column in zip(*parts, strict=True)))
+    return Matches(*(torch.cat(column).to(graph.y.device) for column in zip(*parts, strict=True)))
 
 
-def set_losses(scene: Scene, graph: Batch) -> dict[str, Tensor]:
-    """`graph` has `teacher` [N], `unit_boxes`, and all true relations as `edge_index` and `targets` (1 + predicate)."""
+def set_losses(scene: Scene, graph: Targets) -> Losses:
+    """`graph` has all true relations, and no background: the negatives are found here."""
     matches, (images, queries, columns) = match_queries(scene, graph), scene.objects.shape
     matched = graph.batch[matches.node], matches.query
-    labels = graph.teacher.new_full((images, queries), columns - 1).index_put(matched, graph.teacher[matches.node])
+    labels = graph.y.new_full((images, queries), columns - 1).index_put(matched, graph.y[matches.node])
     weights = torch.where(torch.arange(columns, device=labels.device) == columns - 1, NO_OBJECT_WEIGHT, 1.0)
     found, true = scene.boxes[matched].float(), graph.unit_boxes[matches.node]
     box_loss = L1_WEIGHT * (_centred(found) - _centred(true)).abs().sum()
     box_loss = box_loss + GIOU_WEIGHT * generalized_box_iou_loss(found, true, reduction="sum")
 
-    query = torch.full_like(graph.teacher, -1).index_put((matches.node,), matches.query)
+    query = torch.full_like(graph.y, -1).index_put((matches.node,), matches.query)
     certainty = graph.unit_boxes.new_zeros(len(query)).index_put((matches.node,), matches.certainty)
     usable = (query[graph.edge_index] >= 0).all(dim=0) & (graph.edge_index[0] != graph.edge_index[1])
     ends = graph.edge_index[:, usable]
-    entries = graph.batch[ends[0]], *query[ends], graph.targets[usable] - 1
+    entries = graph.batch[ends[0]], *query[ends], graph.predicates[usable] - 1
     targets = torch.zeros_like(scene.predicates, dtype=torch.float).index_put_(entries, certainty[ends].prod(dim=0))
     is_true = torch.zeros_like(targets, dtype=torch.bool).index_put_(entries, usable.new_ones(()))
     chosen = is_true | _hardest_false(scene.predicates.detach(), is_true, labels < columns - 1)

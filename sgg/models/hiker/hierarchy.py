@@ -6,6 +6,7 @@ from scipy.cluster.hierarchy import cut_tree, linkage
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot, pad
 
+from graphs.core.graph_set import GraphSet
 from sgg.data.knowledge import Knowledge, centre_of
 from sgg.layers.labels import FromTrainingData, spread_out
 
@@ -41,9 +42,15 @@ class Hierarchy(FromTrainingData):
         self, vectors: Tensor, counts: Tensor, *, groups: int, largest: int | None = None, apart: int = 0
     ) -> None:
         super().__init__()
-        self.classes = classes = len(vectors)
+        self.classes, self._given = len(vectors), (vectors, counts, groups, largest, apart)
+        for name in ("parent", "under", "vectors", "within", "across"):
+            self.register_buffer(name, torch.zeros(0))
+        self.register_load_state_dict_pre_hook(_take_stored_shapes)
+
+    def fit(self, graphs: GraphSet | None = None) -> None:
+        classes, (vectors, counts, groups, largest, apart) = self.classes, self._given
         traits = normalize(vectors.double()), normalize(counts.transpose(0, 1).flatten(1).double())
-        # Rounded, so that ties fall alike on every machine and a stored run finds the same number of nodes.
+        # Rounded, so that ties fall alike on every machine.
         distance = (1 - sum(trait @ trait.T for trait in traits) / 2).round(decimals=6)  # type: ignore[union-attr]
         parent = _parents(distance.numpy(), groups=groups, largest=largest or classes, apart=apart)
         nodes = len(parent)
@@ -78,6 +85,13 @@ class Hierarchy(FromTrainingData):
     @property
     def _grandparent(self) -> Tensor:
         return pad(self.parent, (0, 1), value=len(self.parent))[self.parent]
+
+
+def _take_stored_shapes(tree: Hierarchy, stored: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """The clustering decides how many nodes there are, and a stored hierarchy is not clustered again."""
+    for name, empty in list(tree.named_buffers()):
+        if (tensor := stored.get(prefix + name)) is not None:
+            setattr(tree, name, empty.new_empty(tensor.shape, dtype=torch.long if name == "parent" else torch.float))
 
 
 def hierarchies(knowledge: Knowledge) -> tuple[Hierarchy, Hierarchy]:

@@ -3,19 +3,21 @@
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
-from torch_geometric.data import Batch
 from torch_geometric.nn import SimpleConv
 
 from graphs.core.padding import Padding
 from graphs.core.vocabulary import UNLABELLED
+from sgg.data.inputs import Inputs
 from sgg.data.knowledge import Knowledge
+from sgg.data.regions import Regions
+from sgg.data.targets import Losses, Targets
 from sgg.layers.averages import Average
 from sgg.layers.frequency import FrequencyTable
 from sgg.layers.labels import FromTrainingData
 from sgg.layers.naming import final_labels, label_probabilities
-from sgg.layers.predicate_head import PairEncoder, predicate_classifier
+from sgg.layers.predicate_head import pair_encoder, predicate_classifier
 from sgg.models.hiker.hierarchy import EDGE_TYPES, Hierarchy, hierarchies
-from sgg.networks.relation_model import Logits, RelationModel, pair_mean
+from sgg.networks.relation_model import Logits, RelationModel
 from sgg.settings.settings import Settings
 from sgg.transforms import LEE
 
@@ -67,13 +69,15 @@ class Hiker(RelationModel):
     """
 
     pairs_interact = True
+    logit_copies = 14
+    most_names = 3000  # the knowledge graph has weights for each pair of them
 
     def __init__(self, settings: Settings, knowledge: Knowledge) -> None:
         super().__init__(settings, knowledge)
         width, label_width = 2 * settings.hidden_width, knowledge.vectors.size(1)
         self.object_tree, self.predicate_tree = hierarchies(knowledge)
         self.node_average = Average(settings.node_width)
-        self.encoder = PairEncoder(settings, knowledge, settings.edge_width)
+        self.encoder = pair_encoder(settings, knowledge, settings.edge_width)
         self.objects, self.pairs = NodeType(settings.node_width, width, 3), NodeType(self.encoder.width, width, 3)
         self.object_classes, self.predicate_classes = (NodeType(label_width, width, EDGE_TYPES + 1) for _ in range(2))
         self.first_guess = None
@@ -91,7 +95,7 @@ class Hiker(RelationModel):
             self.refinement.update()
         self.refinement.confusions.zero_()
 
-    def forward(self, graph: Batch) -> Logits:
+    def forward(self, graph: Regions) -> Logits:
         features = self.encoder(graph.edge_attr, graph, final_labels(graph, graph.head_logits))
         objects, pairs = self.objects.input(self.node_average(graph.x)), self.pairs.input(features)
         if self.lee is not None:
@@ -108,25 +112,20 @@ class Hiker(RelationModel):
             bias = self.frequency(final_labels(graph, object_logits), graph.edge_index)
             pair_scores = pair_scores + self.predicate_tree.scores_of(bias)
         of_pairs = self.predicate_tree.log_probabilities(pair_scores)
-        logits = Logits(object_logits, of_pairs[:, : self.predicate_tree.classes], pairs)
-        if not self.training:
-            return logits
-        real = slice(graph.num_edges // graph.copies)
-        self.refinement.count(logits.predicates.detach()[real], graph.targets[real])
-        asked = graph.node_weight * (graph.y == UNLABELLED)
-        object_losses = self.object_tree.group_loss(of_objects, graph.teacher.clamp(min=0))
-        object_loss = (object_losses * asked * graph.image_weight[graph.batch]).sum()
-        counted = graph.targets > 0 if self.settings.loss == "dnorm" else None  # as the predicates' own loss
-        losses = {
-            "object_groups": object_loss * graph.copies / asked.sum().clamp(min=1),
-            "predicate_groups": pair_mean(
-                self.predicate_tree.group_loss(of_pairs, graph.targets), graph, counted=counted
-            ),
+        inner = {"of_objects": of_objects, "of_pairs": of_pairs}
+        return Logits(object_logits, of_pairs[:, : self.predicate_tree.classes], pairs, inner=inner)
+
+    def losses(self, logits: Logits, graph: Inputs, targets: Targets) -> Losses:
+        self.refinement.count(logits.predicates.detach(), targets.predicates)
+        of_objects = self.object_tree.group_loss(logits.inner["of_objects"], targets.y.clamp(min=0))
+        of_pairs = self.predicate_tree.group_loss(logits.inner["of_pairs"], targets.predicates)
+        return {
+            "object_groups": targets.node_mean(of_objects, graph.y == UNLABELLED),
+            "predicate_groups": targets.pair_mean(of_pairs, per_relation=self.settings.loss == "dnorm"),
         }
-        return logits._replace(losses=losses)
 
     def _reason(
-        self, objects: Tensor, pairs: Tensor, guess: Tensor | int, graph: Batch
+        self, objects: Tensor, pairs: Tensor, guess: Tensor | int, graph: Regions
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The scores of objects [N, K] and of pairs [E, K'] over their class nodes, and the pairs' states."""
         by_node, by_pair, ends = Padding(graph), Padding.of_pairs(graph), graph.edge_index

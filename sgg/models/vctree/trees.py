@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Batch
 
 from graphs.core.padding import Padding
+from sgg.data.regions import Regions
 from sgg.layers.highway import HighwayCell
 
 
@@ -24,7 +24,7 @@ class Trees:
 
     @classmethod
     @torch.no_grad()
-    def grow(cls, logits: Tensor, graph: Batch) -> "Trees":
+    def grow(cls, logits: Tensor, graph: Regions) -> "Trees":
         """Maximum spanning trees of the pairs' `logits` [B, T, T], whose nodes stand as `Padding(graph)` puts them.
 
         A node's first child becomes its left child, and its next sibling its right child.

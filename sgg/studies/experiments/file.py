@@ -12,9 +12,10 @@ from graphs.support.options import Split
 from graphs.support.typed_table import TypedTable
 from perturb.corruptions import NAMES, Corruption
 from sgg.evaluation.matching import KS
-from sgg.networks.two_stage import model_class
 from sgg.settings.choices import MOST_FOLDS, Debias, Preset, Task
-from sgg.settings.settings import PRESETS, Settings, read_toml
+from sgg.settings.model_table import model_class
+from sgg.settings.presets import PRESETS
+from sgg.settings.settings import Settings, read_toml
 
 Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
 MEASURES = (*(f"{kind}R@{most}" for kind in ("", "m", "ng", "ngm") for most in KS), "fidelity")
@@ -124,17 +125,23 @@ class Experiment:
             settings = start.layered({f"{path}, [settings]": file.settings, place: changes, **(overrides or {})})
             baseline = _known(entry.baseline or next(iter(file.variants)), file.variants, place)
             wanted = [_known(key, file.evaluations, place) for key in entry.evaluations or file.evaluations]
+            try:
+                (model := model_class(settings.model)).require_debias(entry.debias)
+            except InputError as error:
+                raise InputError(f"{place}: {error}") from None
             evaluations = {
-                key: file.evaluations[key] for key in wanted if _applies(file.evaluations[key], settings, place)
+                key: at
+                for key in wanted
+                if (
+                    settings.uses_gan if (at := file.evaluations[key]).measure == "fidelity" else at.task in model.tasks
+                )
             }
-            if entry.debias != "none" and settings.model in ("freq", "egtr"):
-                raise InputError(f"{place}: {settings.model} has no context whose effect debias could take out")
             its_seeds = list(dict.fromkeys(seeds or entry.seeds or file.seeds))
             variants[name] = Variant(settings, its_seeds, baseline, evaluations, entry.reweight, entry.debias)
         for key in file.evaluations:
             if not any(key in variant.evaluations for variant in variants.values()):
                 raise InputError(
-                    f"{path}, evaluation {key!r}: no variant has it; fidelity needs a GAN, and EGTR has only sgdet"
+                    f"{path}, evaluation {key!r}: no variant has it; fidelity needs a GAN, and a task its model"
                 )
         return cls(file.title or path.stem, file.split, file.folds, variants, file.evaluations)
 
@@ -142,16 +149,6 @@ class Experiment:
         """These variants, or with no names all, in the file's order."""
         wanted = {_known(name, self.variants, "--only") for name in names}
         return {name: variant for name, variant in self.variants.items() if name in wanted or not wanted}
-
-
-def _applies(evaluation: Evaluation, settings: Settings, place: str) -> bool:
-    try:
-        model_class(settings.model)
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
-    if evaluation.measure == "fidelity":
-        return settings.uses_gan
-    return settings.model != "egtr" or evaluation.task == "sgdet"
 
 
 def _known(name: str, names: Mapping[str, Any], place: str) -> str:

@@ -28,6 +28,7 @@ from sgg.features.pretrained import Pretrained, content_digest
 from sgg.runs.folder import RunFolder
 from sgg.runs.run import Run, load
 from sgg.settings.choices import Device
+from sgg.settings.model_table import model_class
 from sgg.settings.settings import Settings
 from sgg.studies.bootstrap import Bootstrap, Difference
 from sgg.studies.experiments.file import Evaluation, Variant
@@ -186,7 +187,7 @@ def _require_runnable(variants: Mapping[str, Variant]) -> None:
         try:
             require_trainable(settings, Backbone(settings.backbone, Framing(settings.image_side)), has_parent=False)
             require_model(settings.backbone)
-            if settings.model != "egtr" and variant.evaluates_sgdet:
+            if variant.evaluates_sgdet and not model_class(settings.model).finds_boxes:
                 require_model(settings.detector)
             require_vectors(settings.vectors)
         except InputError as error:

@@ -14,13 +14,13 @@ DEFAULT_TOP = 100
 
 
 @dataclass(frozen=True)
-class Beliefs:
-    """What the network makes of some graphs."""
+class Prediction:
+    """A network's beliefs about some graphs, under the user's names and in their pixels."""
 
     graphs: GraphSet  # the objects, named and scored, without relations
     pairs: Tensor  # [2, E] every ordered pair
     predicates: Tensor  # [E, predicates] probabilities; "no relation" has the rest
-    features: tuple[Tensor, Tensor] | None = None  # of the objects and of all pairs, if asked for
+    features: tuple[Tensor, Tensor]  # of the objects and of all pairs; without columns unless asked for
 
     def ranked(self, *, top: int = DEFAULT_TOP, unconstrained: bool = False) -> GraphSet:
         """The graphs with their `top` relations, best first; one predicate a pair unless `unconstrained`."""
@@ -42,7 +42,6 @@ class Beliefs:
 
     def features_of(self, ranked: GraphSet) -> tuple[Tensor, Tensor]:
         """One row for each object and each relation of what `ranked` gave."""
-        assert self.features is not None
         nodes = len(self.graphs.y)
         keys, rows = (self.pairs[0] * nodes + self.pairs[1]).sort()
         wanted = torch.searchsorted(keys, ranked.edge_index[0] * nodes + ranked.edge_index[1])

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from graphs.core.boxes import union
+
 _SAMPLES_ACROSS_A_BOX = 8
 
 
@@ -41,3 +43,18 @@ def _taps(start: Tensor, end: Tensor, size: int, cells: int) -> tuple[Tensor, Te
     lower = position.long()
     share = position - lower
     return torch.cat([lower, (lower + 1).clamp(max=cells - 1)], 2), torch.cat([1 - share, share], 2) / samples
+
+
+def unions_of(edge_index: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
+    """(i, j) and (j, i) share one union box: the distinct pairs [2, U], and [E] which of them each pair is."""
+    return distinct_pairs(torch.stack([edge_index.amin(dim=0), edge_index.amax(dim=0)]), nodes)
+
+
+def distinct_pairs(edge_index: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
+    keys, row = (edge_index[0] * nodes + edge_index[1]).unique(return_inverse=True)
+    return torch.stack([keys // max(nodes, 1), keys % max(nodes, 1)]), row
+
+
+def union_patches(maps: Tensor, boxes: Tensor, batch: Tensor, pairs: Tensor, size: int) -> Tensor:
+    """[U, C, size, size] of the boxes around `pairs` [2, U]."""
+    return roi_align(maps, union(boxes[pairs[0]], boxes[pairs[1]]), batch[pairs[0]], size)

@@ -6,7 +6,7 @@ from torch_geometric.data import Batch
 
 from generator.layout import paste
 from graphs.core.padding import Padding
-from sgg.layers.regions import node_patches
+from graphs.core.pooling import roi_align
 
 # Less brings the patches closer still, but gives the map's cells far more variance than real ones have.
 RIDGE = 0.01
@@ -26,7 +26,8 @@ def unblended(patches: Tensor, scene: Batch, *, side: int) -> Tensor:
         identity = torch.eye(scene.most_nodes * size**2, device=patches.device)
         rank = torch.arange(len(patches), device=patches.device) - scene.ptr[scene.batch]
         probes = identity.view(-1, size, size, len(identity))[rank].permute(0, 3, 1, 2)  # a channel for each cell
-        mixing = cells(node_patches(paste(probes, scene.map_boxes, padding, side=side), scene, size))  # [B, M, M]
+        pasted = paste(probes, scene.map_boxes, padding, side=side)
+        mixing = cells(roi_align(pasted, scene.map_boxes, scene.batch, size))  # [B, M, M]
         inverse, _ = torch.linalg.solve_ex(mixing.mT @ mixing + RIDGE * identity, mixing.mT)
         wanted = cells(patches)
         change = inverse @ (wanted - mixing @ wanted)

@@ -1,0 +1,80 @@
+"""The encoder behind its cache. A photo is decoded once, and only if some result is missing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
+
+from graphs.errors import InputError, raise_faults
+from graphs.images.reading import read_image
+from graphs.support.console import progress
+from sgg.devices import loaded_ahead
+from sgg.features.cache import FeatureCache
+from sgg.features.encoder import Encoded, Encoder, Work
+from sgg.features.photos import Photo
+
+
+class Fetched(NamedTuple):
+    """What disk and CPU give for one photo."""
+
+    key: str | None
+    work: Work
+
+
+@dataclass(frozen=True)
+class CachedEncoder:
+    """`fetch` needs no network and no device, so loader workers run it; `complete` runs in the main process.
+
+    Args:
+        stores: Put new results into the cache. Without it, the cache is only read.
+    """
+
+    encoder: Encoder
+    # Each kind has the size limit to itself, so that maps never crowd out detections.
+    caches: dict[str, FeatureCache] = field(
+        default_factory=lambda: {kind: FeatureCache(kind=kind) for kind in ("maps", "detections")}
+    )
+    stores: bool = True
+
+    def __call__(self, photos: Sequence[Photo], *, propose: bool = False) -> Encoded:
+        return self.complete([self.fetch(photo, propose=propose) for photo in photos])
+
+    def fetch(self, photo: Photo, *, propose: bool = False) -> Fetched:
+        key, image = photo.key(), cache(photo.read)
+        work: Work = {}
+        for name, stage in self.encoder.stages(propose=propose).items():
+            known = self.caches[name].get(self._entry(key, name)) if key else None
+            work[name] = known or stage.prepare(image())
+        return Fetched(key, work)
+
+    def complete(self, fetched: Sequence[Fetched]) -> Encoded:
+        encoded, new = self.encoder([item.work for item in fetched])
+        for (key, _), results in zip(fetched, new, strict=True):
+            for name, result in results.items() if key and self.stores else ():
+                self.caches[name].put(self._entry(key, name), result)
+        return encoded
+
+    def warm(self, photos: Sequence[Photo], *, batch_size: int = 16, show: bool = True) -> None:
+        """Cache the maps that fit. The photos are decoded beforehand, so that all damaged ones are named at once."""
+        missing = [photo for photo in photos if not self.caches["maps"].holds(self._entry(photo.key(), "maps"))]
+        checks = loaded_ahead(decoding_fault, [photo.path for photo in missing], self.encoder.device)
+        raise_faults(list(filter(None, progress(checks, "Checking images", total=len(missing), show=show))), BROKEN)
+        fetched = iter(loaded_ahead(self.fetch, missing, self.encoder.device))
+        for start in progress(range(0, len(missing), batch_size), "Computing feature maps", show=show):
+            if self.caches["maps"].is_full:
+                break
+            self.complete([next(fetched) for _ in missing[start : start + batch_size]])
+
+    def _entry(self, photo_key: str | None, stage: str) -> str:
+        return f"{photo_key} {self.encoder.stages(propose=True)[stage].key} {self.encoder.device.type} float32"
+
+
+BROKEN = "images cannot be used"
+
+
+def decoding_fault(path: str) -> str:
+    try:
+        read_image(path)
+    except InputError as error:
+        return str(error)
+    return ""
