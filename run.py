@@ -27,6 +27,7 @@ for package in (sgg, graphs, perturb, plausibility):
 def main() -> None:
     # On Linux, torch then asks for huge pages for large tensors, which spares training most of its page faults.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    os.environ.setdefault("SGG_WORKERS", str(min(4, os.cpu_count() or 1)))  # this program can safely be started again
     if isinstance(sys.stdout, io.TextIOWrapper):  # escape a label that the locale cannot spell, as stderr does
         sys.stdout.reconfigure(errors="backslashreplace")
     # Importing torch_geometric raises this, and no user can act on it.

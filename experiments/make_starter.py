@@ -10,7 +10,8 @@ import typer
 
 from graphs.support.files import atomic_folder
 from graphs.support.options import Force
-from sgg.runs.folder import RunFolder, read_tensors, write_tensors
+from sgg.runs.folder import RunFolder
+from sgg.runs.tensors import read_tensors, write_tensors
 
 
 def main(run: Path, out: Path, force: Force = False) -> None:
@@ -18,7 +19,7 @@ def main(run: Path, out: Path, force: Force = False) -> None:
     halved = {name: tensor.half() if tensor.is_floating_point() else tensor for name, tensor in weights.items()}
     with atomic_folder(out, force=force, inputs=list(run.iterdir()), last="run.json") as scratch:
         write_tensors(RunFolder(scratch).weights, halved, notes)
-        for name in ("run.json", "knowledge.safetensors", "metrics.jsonl"):
+        for name in ("run.json", "knowledge.safetensors", "fingerprints.safetensors", "metrics.jsonl"):
             shutil.copyfile(run / name, scratch / name)
 
 

@@ -11,9 +11,9 @@ class GanSettings(TypedTable):
     """The defaults suit a CPU; `PAPER_GAN` has the sizes of Knyazev et al., Tables 4 and 5."""
 
     embedding_width: PositiveInt = 64
-    graph_layers: PositiveInt = 3
+    graph_layers: PositiveInt = Field(default=3, le=64)
     layout_width: PositiveInt = Field(default=32, ge=2)
-    refinement_widths: tuple[PositiveInt, ...] = Field(default=(32, 32), min_length=1)
+    refinement_widths: tuple[PositiveInt, ...] = Field(default=(32, 32), min_length=1, max_length=64)
     discriminator_width: PositiveInt = Field(default=16, ge=4)
     patch_size: PositiveInt = 2  # side of the patches in the bank and before the discriminators
     map_pooling: PositiveInt = 2  # the global discriminator sees the map this many times smaller

@@ -11,12 +11,12 @@ from graphs.rendered import render_dataset
 from graphs.support.console import note, print_table, results
 from graphs.support.files import require_empty_folder
 from perturb import make_perturbation
+from sgg.evaluation.report import score_title
 from sgg.runs.run import Run, load
 from sgg.settings.settings import Settings
 from sgg.training.train import train
 
-# Which way a figure faces decides some predicates here, and a mirrored map does not turn it round.
-SETTINGS = {"vectors": "hf:sentence-transformers/all-MiniLM-L6-v2", "image_side": 224, "flip": False}
+SETTINGS = {"vectors": "hf:sentence-transformers/all-MiniLM-L6-v2", "image_side": 224}
 VARIANTS = {
     "baseline": {"augment": "none", "norm": "none", "lee": False},
     "full": {"augment": "graphn", "norm": "nrm", "lee": True},
@@ -24,11 +24,13 @@ VARIANTS = {
 DRAWINGS = 4
 
 
-def run_demo(out: Path | None, *, seed: int = 0, images: int = 300, settings: Settings | None = None) -> None:
+def run_demo(
+    out: Path | None, *, seed: int = 0, force: bool = False, images: int = 300, settings: Settings | None = None
+) -> None:
     """Render, train, compare and draw, in `out` or else in the first free one of runs/demo, runs/demo-2, ..."""
     names = (Path("runs", "demo" if number == 1 else f"demo-{number}") for number in count(1))
     out = out or next(path for path in names if not path.exists())
-    require_empty_folder(out)
+    require_empty_folder(out, force=force)
     settings = settings or Settings().updated(SETTINGS)
     note(f"Rendering {images} cartoon scenes into {out / 'data'}")
     dataset = load_dataset(render_dataset(out / "data", images=images, seed=seed))
@@ -36,7 +38,7 @@ def run_demo(out: Path | None, *, seed: int = 0, images: int = 300, settings: Se
     runs = {}
     for name, changes in VARIANTS.items():
         note(f"Training {out / name}")
-        train(dataset, out / name, settings.updated({**changes, "seed": seed}))
+        train(dataset, out / name, settings.updated({**changes, "seed": seed}), force=force)
         runs[name] = load(out / name)
     _print_recalls(runs, dataset)
     _draw(runs["full"], dataset, out / "drawings", seed)
@@ -55,7 +57,7 @@ def _print_recalls(runs: dict[str, Run], dataset: GraphSet) -> None:
         for subset, key in (("all", "R@20"), ("all", "mR@20"), ("zero_shot", "R@20")):
             measure = f"{title} {'zero-shot ' if subset == 'zero_shot' else ''}{key}"
             rows.append([measure, scores[0][subset]["relations"], *(score[subset][key] for score in scores)])
-    print_table(["rendered test scenes", "relations", *runs], rows)
+    print_table(["rendered test scenes", "relations", *runs], rows, title=score_title("standard"))
 
 
 def _draw(run: Run, dataset: GraphSet, folder: Path, seed: int) -> None:

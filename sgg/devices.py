@@ -1,5 +1,6 @@
 """Devices, precision, processes, and loading ahead of them."""
 
+import multiprocessing
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -86,12 +87,20 @@ def failing_together(fabric: "Fabric | None") -> Iterator[None]:
 
 def loaded_ahead(build: Callable[[Any], Item], keys: Sequence[Any], device: torch.device) -> Iterable[Item]:
     """`build(key)` for each key. For a GPU, workers build ahead into pinned memory; a CPU has no core to spare."""
-    if device.type == "cpu" or not keys:
+    if device.type == "cpu" or not (workers := min(loader_workers(), len(keys))):
         return map(build, keys)
-    workers = min(4, len(keys), os.cpu_count() or 1)
     # Its own generator keeps the loader from drawing on the global one.
     loader = DataLoader(_Built(build, keys), None, num_workers=workers, pin_memory=True, generator=torch.Generator())
     return map(_reraised, loader)
+
+
+def loader_workers() -> int:
+    """`$SGG_WORKERS`. By default none where they are not forked: each would run the user's script again."""
+    method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+    text = os.environ.get("SGG_WORKERS") or str(min(4, os.cpu_count() or 1) * (method == "fork"))
+    if not text.isdecimal():
+        raise InputError(f"$SGG_WORKERS is {text!r}; it must be a number of processes, such as 0 or 4")
+    return int(text)
 
 
 class _Built(Dataset, Generic[Item]):

@@ -83,10 +83,6 @@ def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[Path | str]) -> None
             raise InputError(f"{existing[identity]} is an input of this command; choose another output")
 
 
-def refuse_overwrite(out: Path, *inputs: Path) -> None:
-    refuse_inputs([out], inputs)
-
-
 def require_empty_folder(out: Path, *, force: bool = False) -> None:
     """Refuse an output folder that cannot be written or, without `force`, holds anything. It need not exist."""
     if out.exists() and not out.is_dir():

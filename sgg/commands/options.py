@@ -11,7 +11,9 @@ from sgg.settings.choices import Debias, Device, Protocol
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A folder that `train` wrote, or `starter`.")]
 ScoredSplit = Annotated[Split, typer.Option(help="The split to score.")]
 DeviceOption = Annotated[Device, typer.Option(help="`auto` takes CUDA if there is any.")]
-ProtocolOption = Annotated[Protocol, typer.Option(help="`strict` removes repeats and allows one hit a prediction.")]
+ProtocolOption = Annotated[
+    Protocol, typer.Option(help="`strict` and `vrd` allow one hit a prediction; `vrd` pools all relations.")
+]
 Devices = Annotated[int, typer.Option(min=1, help="Processes to run: one for each GPU, or several on the CPU.")]
 BatchSize = Annotated[int, typer.Option(min=1, help="Images at a time. It changes no result.")]
 DetectorOption = Annotated[

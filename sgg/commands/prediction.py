@@ -41,27 +41,32 @@ def predict(
     model: OwnModel = None,
     batch_size: BatchSize = 8,
     images: options.Images = None,
+    force: options.Force = False,
     device: DeviceOption = "auto",
 ) -> None:
     """Predict ranked, named triplets for photos. An image that cannot be read is named, and the others go on."""
     from itertools import chain
 
     from graphs.errors import raise_faults
+    from graphs.support.outputs import claimed
     from sgg import load
     from sgg.prediction.outputs import Outputs
     from sgg.prediction.sources import Sources, sized
+    from sgg.runs.folder import RunFolder
     from sgg.settings.model_table import imported_model
 
-    given = Sources.read(inputs, split=split, images=images)
-    loaded = load(run, device=device, detector=detector, reweight=reweight, debias=debias, model=imported_model(model))
-    outputs = Outputs(given, run=loaded.folder.path, out=out, draw=draw, features=features)
-    faults = list(given.faults)
-    parts = filter(None, [sized(part, faults) for part in given.parts])
-    streams = [
-        loaded.predictions(part, task=task, batch_size=batch_size, features=bool(features), faults=faults)
-        for part in parts
-    ]
-    predictions = chain.from_iterable(streams)
-    if first := next(predictions, None):
-        outputs.deliver(chain([first], predictions), top=top, unconstrained=unconstrained)
+    given = Sources.read(inputs, split=split, images=images, bare=task in (None, "sgdet"))
+    outputs = Outputs([key for part in given.parts for key in part.image_id], out=out, draw=draw, features=features)
+    read, faults = [*given.files, *RunFolder.find(run).path.glob("*.*")], list(given.faults)
+    with claimed(outputs.files, command="predict", force=force, inputs=read):
+        loaded = load(
+            run, device=device, detector=detector, reweight=reweight, debias=debias, model=imported_model(model)
+        )
+        streams = [
+            loaded.predictions(part, task=task, batch_size=batch_size, features=bool(features), faults=faults)
+            for part in filter(None, [sized(part, faults) for part in given.parts])
+        ]
+        predictions = chain.from_iterable(streams)
+        if first := next(predictions, None):
+            outputs.deliver(chain([first], predictions), top=top, unconstrained=unconstrained)
     raise_faults(faults, "images were left out")

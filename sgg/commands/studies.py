@@ -43,6 +43,7 @@ def robustness(
     from graphs.datasets.loading import dataset_files, load_for_scoring
     from graphs.support.outputs import claimed
     from sgg import load
+    from sgg.evaluation.leaks import SEEN, unseen
     from sgg.studies.page import print_results
     from sgg.studies.robustness import Plan, Robustness
     from sgg.studies.robustness_report import FILES, PAGE, main_tables, write_report
@@ -56,11 +57,12 @@ def robustness(
         loaded = [(str(path), load(path, device=device, model=imported_model(model))) for path in runs]
         if not task and any(run.predictor.tasks == ("sgdet",) for _, run in loaded):
             plan = replace(plan, tasks=["sgdet"])
-        truth = load_for_scoring(data, split, images=images).require_split(split)
+        whole = load_for_scoring(data, split, images=images).require_split(split)
+        truth = unseen(whole, [run.fingerprints for _, run in loaded])
         if not len(truth.edge_type):
             raise InputError(f"{truth.source}: the {split} split has no relation to find")
         study = Robustness(loaded, plan, Trials(truth, out / "matches"), seed)
-        results = {"split": split, **study.measure()}
+        results = {"split": split, SEEN: len(whole) - len(truth), **study.measure()}
         write_report(out, study, results)
     print_results(results, main_tables(results), as_json=as_json)
     note(f"wrote {out / PAGE}, with JSON and CSV beside it")

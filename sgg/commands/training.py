@@ -28,11 +28,12 @@ app = typer.Typer()
 def demo(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default a new folder in runs/.")] = None,
     seed: options.Seed = 0,
+    force: options.Force = False,
 ) -> None:
     """Render a small dataset, train a baseline and the full method on it, compare them, and draw graphs."""
     from sgg.demo import run_demo
 
-    run_demo(out, seed=seed)
+    run_demo(out, seed=seed, force=force)
 
 
 @app.command()
@@ -61,6 +62,7 @@ def train(
     seed: Annotated[int | None, typer.Option(help="Seed of all that is random; 0 if not given.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out, if there is one.")] = False,
     images: options.Images = None,
+    force: options.Force = False,
     device: DeviceOption = "auto",
     devices: Devices = 1,
 ) -> None:
@@ -87,7 +89,7 @@ def train(
     given = {name: value for name, value in given.items() if value is not None}
     settings = settings.layered({str(config): read_toml(config) if config else {}, "options": given})
     dataset = load_dataset(data, images=images)
-    sgg.train(dataset, out, settings, start_from=start_from, resume=resume, device=device, devices=devices)
+    sgg.train(dataset, out, settings, start_from=start_from, resume=resume, device=device, devices=devices, force=force)
 
 
 @app.command()
@@ -101,6 +103,7 @@ def train_detector(
     train_backbone: Annotated[bool, typer.Option("--train-backbone", help="Slow on a CPU.")] = False,
     seed: options.Seed = 0,
     images: options.Images = None,
+    force: options.Force = False,
     device: DeviceOption = "auto",
 ) -> None:
     """Fine-tune a detector on a dataset's own classes, for --detector."""
@@ -117,4 +120,5 @@ def train_detector(
         train_backbone=train_backbone,
         seed=seed,
         device=device,
+        force=force,
     )

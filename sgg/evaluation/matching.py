@@ -27,6 +27,10 @@ def ranked(predicted: GraphSet, *, constrained: bool, protocol: Protocol) -> Gra
     return predicted.with_relations(rows[rank_in_group(predicted.edge_graph[rows]) < MISSED])
 
 
+def has_rival_predicates(graphs: GraphSet) -> bool:
+    return len(_row_keys(graphs, with_predicate=True).unique()) > len(_row_keys(graphs, with_predicate=False).unique())
+
+
 def without_repeats(graphs: GraphSet) -> GraphSet:
     return graphs.with_relations(_first_of_each(_row_keys(graphs, with_predicate=True)))
 
@@ -46,8 +50,26 @@ def hit_ranks(truth: GraphSet, predicted: GraphSet, *, protocol: Protocol) -> Te
     # ...and keep those that also end at a match of its object.
     nodes = len(truth.y)
     hits = torch.isin(predicted.edge_index[1, relation] * nodes + truth.edge_index[1, row], guess * nodes + true)
-    rank = rank_in_group(predicted.edge_graph)[relation[hits]]
-    return torch.full_like(truth.edge_type, MISSED).scatter_reduce(0, row[hits], rank, "amin")
+    relation, row = relation[hits], row[hits]
+    if protocol == "vrd":
+        ends = zip(predicted.edge_index[:, relation], truth.edge_index[:, row], strict=True)
+        lesser = torch.minimum(
+            *(iou(predicted.boxes[ours].double(), truth.boxes[theirs].double()) for ours, theirs in ends)
+        )
+        relation, row = _one_to_one(relation, row, lesser)
+    return torch.full_like(truth.edge_type, MISSED).scatter_reduce(
+        0, row, rank_in_group(predicted.edge_graph)[relation], "amin"
+    )
+
+
+def _one_to_one(relation: Tensor, row: Tensor, overlap: Tensor) -> tuple[Tensor, Tensor]:
+    """In rank order, each predicted relation takes the free true row that it overlaps most."""
+    taken: dict[int, int] = {}
+    order, last = order_in_groups(relation, overlap), None
+    for guess, true in zip(relation[order].tolist(), row[order].tolist(), strict=True):
+        if guess != last and true not in taken:
+            taken[true] = last = guess
+    return relation.new_tensor(list(taken.values())), row.new_tensor(list(taken))
 
 
 def _matching_objects(truth: GraphSet, predicted: GraphSet, *, best_only: bool) -> tuple[Tensor, Tensor]:

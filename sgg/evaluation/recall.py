@@ -12,8 +12,9 @@ from graphs.core.triplets import SHOTS, TripletCounts, shot_masks
 from graphs.errors import InputError
 from graphs.support.console import note, some
 from sgg.data.proposals import overlapping
-from sgg.evaluation.matching import KS, MISSED, hit_ranks, ranked, without_repeats
-from sgg.settings.choices import Protocol, require_choice
+from sgg.evaluation.leaks import SEEN, marked_ids, without_seen
+from sgg.evaluation.matching import KS, MISSED, has_rival_predicates, hit_ranks, ranked, without_repeats
+from sgg.settings.choices import Protocol, Task, require_choice
 
 Scores = dict[str, Any]
 _CHUNK = 1024  # images matched at once
@@ -34,6 +35,8 @@ class Recall:
         self.protocol = protocol
         self.ranks = torch.full((2, len(self.truth.edge_type)), MISSED)
         self.covered: Tensor | None = None
+        # What a mean weighs equally: images, or in VRD's protocol, relations.
+        self._units = torch.arange(len(self.truth.edge_type)) if protocol == "vrd" else self.truth.edge_graph
         self._row_of_id = {image_id: row for row, image_id in enumerate(truth.image_id)}
 
     def update(self, predicted: GraphSet, unconstrained: GraphSet | None = None, *, detected: bool = False) -> None:
@@ -54,6 +57,13 @@ class Recall:
             _, nodes = expand_ranges(self.truth.node_ptr[images], truth.node_ptr.diff())
             self.covered = torch.zeros_like(self.truth.y, dtype=torch.bool) if self.covered is None else self.covered
             self.covered[nodes[overlapping(predicted, truth)[1]]] = True
+
+    def task_of(self, predicted: GraphSet) -> Task:
+        """What the predictions seem to have been given: the true boxes and labels, the boxes, or neither."""
+        truth = self.truth.select([self._row_of_id[image_id] for image_id in predicted.image_id])
+        if not torch.equal(truth.node_ptr, predicted.node_ptr) or not truth.boxes.allclose(predicted.boxes, atol=1):
+            return "sgdet"
+        return "predcls" if torch.equal(truth.y, predicted.in_vocabulary(truth.vocabulary).y) else "sgcls"
 
     def coverage(self) -> Scores:
         """The key `coverage`, if boxes were detected: the share of true `boxes`, and of related `pairs`, covered."""
@@ -85,20 +95,24 @@ class Recall:
         return scores
 
     def _subset(self, mask: Tensor) -> Scores:
-        _, _, by_image = _group_means(self._hits(mask), self.truth.edge_graph[mask])
+        _, _, by_image = _group_means(self._hits(mask), self._units[mask])
         return {
-            "images": len(by_image),
+            "images": len(self.truth.edge_graph[mask].unique()),
             "relations": int(mask.sum()),
             **_rates("R", by_image.mean(dim=0)),
             **_rates("mR", self._by_predicate(mask)[2].mean(dim=0)),
         }
 
     def _by_predicate(self, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The predicates present, in how many images each is, and its mean recall over those images."""
-        images = max(len(self.truth), 1)
-        keys = self.truth.edge_type[mask] * images + self.truth.edge_graph[mask]
-        keys, _, by_predicate_and_image = _group_means(self._hits(mask), keys)
-        return _group_means(by_predicate_and_image, keys // images)
+        """The predicates present, in how many images each is, and its recall."""
+        base, kinds = len(self.truth) + len(mask) + 1, self.truth.edge_type[mask]
+        keys, _, by_predicate_and_unit = _group_means(self._hits(mask), kinds * base + self._units[mask])
+        predicates, _, recall = _group_means(by_predicate_and_unit, keys // base)
+        return (
+            predicates,
+            torch.bincount((kinds * base + self.truth.edge_graph[mask]).unique() // base)[predicates],
+            recall,
+        )
 
     def _hits(self, mask: Tensor) -> Tensor:
         """[rows, 2, len(KS)]"""
@@ -108,17 +122,28 @@ class Recall:
 def score_predictions(
     truth: GraphSet, predicted: GraphSet, *, counts: TripletCounts | None = None, protocol: Protocol = "standard"
 ) -> Scores:
-    """Score predicted graphs against the true graphs of the same ids. Other predictions are passed over."""
+    """Score predicted graphs against the true graphs of the same ids. Other predictions are passed over.
+
+    Predictions with one predicate a pair were cut under the graph constraint, so the keys without it are `None`.
+    """
+    seen, images = marked_ids(predicted), len(truth)
+    truth = without_seen(truth, torch.tensor([image_id in seen for image_id in truth.image_id], dtype=torch.bool))
     wanted = set(truth.image_id)
     rows = [row for row, image_id in enumerate(predicted.image_id) if image_id in wanted]
     if not rows:
         raise InputError(f"{predicted.source} has none of the ids to score, such as {some(truth.image_id, 3)}")
     if absent := sorted(wanted.difference(predicted.image_id)):
         note(f"{len(absent)} of {len(truth)} images have no prediction and score 0: {some(absent)}")
-    recall = Recall(truth, protocol=protocol)
+    recall, is_unconstrained, tasks = Recall(truth, protocol=protocol), False, set()
     for start in range(0, len(rows), _CHUNK):
-        recall.update(predicted.select(rows[start : start + _CHUNK]))
-    return recall.compute(counts)
+        recall.update(chunk := predicted.select(rows[start : start + _CHUNK]))
+        is_unconstrained = is_unconstrained or has_rival_predicates(chunk)
+        tasks.add(recall.task_of(chunk))
+    task = next(task for task in ("sgdet", "sgcls", "predcls") if task in tasks)
+    scores = {"task": task, SEEN: images - len(truth), **recall.compute(counts)}
+    for subset in () if is_unconstrained else (*map(scores.get, ("all", *SHOTS)), *scores["by_predicate"].values()):
+        (subset or {}).update({key: None for key in subset or () if key.startswith("ng")})
+    return scores
 
 
 def _group_means(values: Tensor, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:

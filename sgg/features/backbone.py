@@ -63,7 +63,14 @@ class Backbone(Pretrained):
         (network, stages), pixels = self._loaded, torch.stack(list(images)).to(device, non_blocking=True)
         mean, deviation = network.to(pixels.device).get_buffer("pixel_statistics")
         scaled = (pixels / 255 - mean) / deviation
-        maps = stages(scaled.contiguous(memory_format=torch.channels_last))
+        try:
+            maps = stages(scaled.contiguous(memory_format=torch.channels_last))
+        except torch.OutOfMemoryError:
+            raise
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise InputError(
+                f"{self.name} cannot read a side of {self.framing.side} ({error!s:.150}); change image_side"
+            ) from None
         fine = [stage for stage in maps if stage.size(2) >= self.framing.side // _COARSEST_STRIDE] or maps[:1]
         limit = torch.finfo(torch.float16).max
         return [{"map": cells} for cells in fine[-1].permute(0, 2, 3, 1).clamp(-limit, limit).half().contiguous()]
@@ -83,10 +90,18 @@ class Backbone(Pretrained):
 
         source = f"local-dir:{self.name}" if self.is_local else f"hf-hub:{self.name}@{self.revision}"
         preprocessing = config["pretrained_cfg"]
-        size = {"img_size": self.framing.side} if preprocessing.get("fixed_input_size") else {}
+        size = {"img_size": (self.framing.side,) * 2} if preprocessing.get("fixed_input_size") else {}
         stages = timm.create_model(source, features_only=True, **size).feature_info
-        last = [index for index in stages.out_indices if stages.reduction(index) <= _COARSEST_STRIDE][-1]
-        network = timm.create_model(source, pretrained=True, features_only=True, out_indices=[last], **size)
+        stride = max(_COARSEST_STRIDE, min(stages.reduction()))  # a ViT with larger patches has none so fine
+        last = [index for index in stages.out_indices if stages.reduction(index) <= stride][-1]
+        try:
+            network = timm.create_model(source, pretrained=True, features_only=True, out_indices=[last], **size)
+        except RuntimeError as error:
+            if size and "size mismatch" in str(error):  # as Hiera's position embeddings, which timm cannot resize
+                raise InputError(
+                    f"{self.name} reads one size alone: set image_side = {preprocessing['input_size'][-1]}"
+                ) from None
+            raise
         channels_come_last = getattr(network, "output_fmt", "NCHW") == "NHWC"
 
         def maps(pixels: Tensor) -> list[Tensor]:

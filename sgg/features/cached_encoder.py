@@ -5,13 +5,11 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
-from graphs.errors import InputError, raise_faults
-from graphs.images.reading import read_image
 from graphs.support.console import progress
 from sgg.devices import loaded_ahead
 from sgg.features.cache import FeatureCache
 from sgg.features.encoder import Encoded, Encoder, Work
-from sgg.features.photos import Photo
+from sgg.features.photos import Photo, require_decodable
 
 
 class Fetched(NamedTuple):
@@ -57,8 +55,7 @@ class CachedEncoder:
     def warm(self, photos: Sequence[Photo], *, batch_size: int = 16, show: bool = True) -> None:
         """Cache the maps that fit. The photos are decoded beforehand, so that all damaged ones are named at once."""
         missing = [photo for photo in photos if not self.caches["maps"].holds(self._entry(photo.key(), "maps"))]
-        checks = loaded_ahead(decoding_fault, [photo.path for photo in missing], self.encoder.device)
-        raise_faults(list(filter(None, progress(checks, "Checking images", total=len(missing), show=show))), BROKEN)
+        require_decodable([photo.path for photo in missing], show=show)
         fetched = iter(loaded_ahead(self.fetch, missing, self.encoder.device))
         for start in progress(range(0, len(missing), batch_size), "Computing feature maps", show=show):
             if self.caches["maps"].is_full:
@@ -67,14 +64,3 @@ class CachedEncoder:
 
     def _entry(self, photo_key: str | None, stage: str) -> str:
         return f"{photo_key} {self.encoder.stages(propose=True)[stage].key} {self.encoder.device.type} float32"
-
-
-BROKEN = "images cannot be used"
-
-
-def decoding_fault(path: str) -> str:
-    try:
-        read_image(path)
-    except InputError as error:
-        return str(error)
-    return ""

@@ -1,14 +1,18 @@
 """The images that the frozen networks read."""
 
 import hashlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
 from PIL import Image
 
 from graphs.core.graph_set import GraphSet
-from graphs.errors import InputError
-from graphs.images.reading import read_image
+from graphs.errors import InputError, raise_faults
+from graphs.images.reading import read_image, sized_images
+from graphs.support.console import progress
 from perturb.corruptions import Corruption
 
 
@@ -36,4 +40,33 @@ class Photo(NamedTuple):
 
 
 def photos_of(graphs: GraphSet, corruption: Corruption | None = None) -> list[Photo]:
+    for row, size in enumerate(graphs.image_size.tolist() if corruption else ()):
+        Corruption.require_size(*size, graphs.place(row))
     return [Photo(*photo, corruption) for photo in zip(graphs.image_path, graphs.image_id, strict=True)]
+
+
+def with_usable_images(graphs: GraphSet) -> GraphSet:
+    """`with_image_sizes`. If it fails, the other images are decoded too, so that one message names all broken ones."""
+    sized, faults = sized_images(graphs)
+    if faults:
+        others = [path for row, path in enumerate(graphs.image_path) if row not in faults]
+        require_decodable(others, faults=list(faults.values()))
+    return sized
+
+
+def require_decodable(paths: Sequence[str], *, faults: Sequence[str] = (), show: bool = True) -> None:
+    def fault(path: str) -> str:
+        try:
+            read_image(path)
+        except InputError as error:
+            return str(error)
+        return ""
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        found = progress(pool.map(fault, paths), "Checking images", total=len(paths), show=show)
+        raise_faults([*faults, *filter(None, found)], "broken images")
+
+
+def photo_digest(graphs: GraphSet) -> str:
+    """Of the images' content."""
+    return hashlib.sha256(" ".join(str(photo.key()) for photo in photos_of(graphs)).encode()).hexdigest()

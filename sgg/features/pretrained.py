@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from graphs.errors import InputError
-from graphs.support.hub import loading
+from graphs.support.hub import loading, pretrained
 
 Result = dict[str, Tensor]  # what a frozen network makes of one image
 _LOCAL_FILES = ("*.json", "*.safetensors")
@@ -48,8 +48,7 @@ class Pretrained:
 
     def load(self, kind: Any, **options: Any) -> Any:
         """What a class of transformers makes of these files."""
-        with loading(self.name):
-            return kind.from_pretrained(self.name, **options, **({} if self.is_local else {"revision": self.revision}))
+        return pretrained(kind, self.name, **options, **({} if self.is_local else {"revision": self.revision}))
 
     def load_network(self, kind: Any, *, may_lack: str | None = None, **options: Any) -> Any:
         """`load` in float32, refusing files that lack a tensor: transformers would start that one at random."""

@@ -1,28 +1,31 @@
 """The files of a run. docs/training.md lists them."""
 
 import json
+import re
 import shutil
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
-from pydantic import BaseModel, ValidationError
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
-from torch import Tensor, nn
+from pydantic import BaseModel, ValidationError, model_validator
+from torch import Tensor
 
 from graphs.core.triplets import TripletCounts
 from graphs.core.vocabulary import Vocabulary
+from graphs.datasets.fingerprints import Fingerprints
 from graphs.errors import InputError, describe
-from graphs.support.files import PARTIAL, atomic, atomic_folder, require_empty_folder, write_text
+from graphs.support.console import note
+from graphs.support.files import PARTIAL, atomic_folder, refuse_inputs, require_empty_folder, write_text
 from sgg.data.knowledge import Knowledge
 from sgg.features.backbone import Backbone, Framing
 from sgg.features.detector import Detector
 from sgg.features.encoder import Encoder
+from sgg.runs.tensors import read_tensors, write_tensors
 from sgg.settings.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _VECTORS = ("vectors", "predicate_vectors", "vector_centre")
 STARTER = Path(__file__).parents[1] / "starter"
 
@@ -40,13 +43,31 @@ class Description(BaseModel, frozen=True):
     detector_is_copied: bool
     map_shape: tuple[int, int, int]  # channels, height, width
     data_digest: str  # of the training and validation graphs, for `--resume`
+    photo_digest: str | None = None  # of their images; version 1 has none
     vocabulary: Vocabulary
 
     @property
     def handed_down(self) -> Settings:
         """The settings with which another run starts from this one."""
         settings = self.earlier_settings or self.settings
-        return settings.updated({"detector": self.settings.detector, "detector_side": self.settings.detector_side})
+        detection = {"detector": self.settings.detector, "detector_side": self.settings.detector_side}
+        return settings.model_copy(
+            update={**detection, "flip": False}
+        )  # whether mirroring is safe depends on the names
+
+    @model_validator(mode="after")
+    def _names_nothing_outside(self) -> Self:
+        """A stranger's run must not make us read this machine's files."""
+        for settings in filter(None, (self.settings, self.earlier_settings)):
+            for name in ("vectors", "backbone", "detector"):
+                is_name = re.fullmatch(r"local:[^/\\]*|(hf:)?\w[\w.-]*(/\w[\w.-]*)?", source := getattr(settings, name))
+                if not is_name or name in settings.local_sources():
+                    raise ValueError(
+                        f"its {name} {source!r} is a path outside the run, which may name only a published model"
+                    )
+        if self.detector_is_copied and not self.detector_revision:
+            raise ValueError("its copy of the detector has no digest")
+        return self
 
 
 class RunFolder:
@@ -60,6 +81,7 @@ class RunFolder:
         self.start = self.path / "start.safetensors"
         self._description = self.path / "run.json"
         self._knowledge = self.path / "knowledge.safetensors"
+        self._fingerprints = self.path / "fingerprints.safetensors"
         self._metrics = self.path / "metrics.jsonl"
 
     @classmethod
@@ -70,32 +92,49 @@ class RunFolder:
     def exists(self) -> bool:
         return self._description.is_file()
 
-    def require_free(self) -> None:
-        if self.exists():
-            raise InputError(f"{self.path} already holds a run; choose another --out, or go on with --resume")
-        require_empty_folder(self.path)
+    def require_free(self, *, force: bool) -> None:
+        if self.exists() and not force:
+            raise InputError(
+                f"{self.path} already holds a run; choose another --out, --resume it, or replace it with --force"
+            )
+        require_empty_folder(self.path, force=force)
 
     def create(
         self,
         description: Description,
         knowledge: Knowledge,
         encoder: Encoder,
+        fingerprints: Fingerprints,
         start: Mapping[str, Tensor] | None,
+        *,
+        force: bool,
     ) -> None:
         """Write what training never changes. run.json, which makes the folder a run, comes last."""
-        with atomic_folder(self.path, last=self._description.name) as scratch:
+        copied = {"backbone": encoder.backbone, "detector": encoder.detector}
+        sources = {name: frozen.local_files() for name, frozen in copied.items() if frozen.is_local}
+        with atomic_folder(
+            self.path, force=force, inputs=chain(*sources.values()), last=self._description.name
+        ) as scratch:
             draft = RunFolder(scratch)
             write_text(draft._description, description.model_dump_json(indent=1) + "\n")
             tensors = {name: getattr(knowledge, name) for name in _VECTORS}
             for name, counts in (("train", knowledge.train_counts), ("seen", knowledge.seen_counts)):
                 tensors |= {f"{name}_triplets": counts.triplets, f"{name}_counts": counts.counts}
             write_tensors(draft._knowledge, tensors)
-            for name, frozen in (("backbone", encoder.backbone), ("detector", encoder.detector)):
-                for file in frozen.local_files() if frozen.is_local else ():
-                    (scratch / name).mkdir(exist_ok=True)
+            write_tensors(draft._fingerprints, fingerprints.tensors())
+            for name, files in sources.items():
+                (scratch / name).mkdir()
+                for file in files:
                     shutil.copyfile(file, scratch / name / file.name)
             if start:
                 write_tensors(draft.start, start)
+            # What a replaced run has learned must not pass for this one's.
+            stale = [self._metrics, self.checkpoint, self.start, self.weights, self.gan]
+            for name in sources if self.exists() else ():
+                stale += [file for file in (self.path / name).glob("*") if file.suffix in (".json", ".safetensors")]
+            refuse_inputs(stale, chain(*sources.values()))
+            for path in stale:
+                path.unlink(missing_ok=True)
 
     def finish(self) -> None:
         """Delete what only `--resume` needed."""
@@ -138,6 +177,23 @@ class RunFolder:
         except KeyError as error:
             raise InputError(f"{self._knowledge} lacks the tensor {error}") from None
 
+    def fingerprints(self, description: Description) -> Fingerprints:
+        """Of what this run and its parents trained and validated on."""
+        if description.format_version == 1:
+            note(f"{self.path} has format version 1, which does not record its training images: a test may hold them")
+            return Fingerprints.empty()
+        try:
+            return Fingerprints.from_tensors(read_tensors(self._fingerprints)[0])
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}") from None
+
+    def trained_weights(self, description: Description) -> dict[str, Tensor]:
+        if not self.weights.is_file():
+            is_finished = len(self.history()) == description.settings.epochs
+            remedy = "restore it, or train again" if is_finished else "`train --resume` finishes the interrupted run"
+            raise InputError(f"the run is incomplete: {self.weights} is missing; {remedy}")
+        return read_tensors(self.weights)[0]
+
     def encoder(self, description: Description, device: torch.device) -> Encoder:
         """With the revisions that the run was trained with."""
         settings, framing = (
@@ -166,36 +222,3 @@ class RunFolder:
 
     def write_history(self, history: list[dict[str, Any]]) -> None:
         write_text(self._metrics, "".join(json.dumps(record) + "\n" for record in history))
-
-
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any] | None = None) -> None:
-    with atomic(path) as scratch:
-        plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-        scratch.touch()
-        mode = scratch.stat().st_mode  # what the umask allows; safetensors leaves a file to its owner alone
-        try:
-            save_file(plain, scratch, metadata={"notes": json.dumps(notes or {})})
-        except SafetensorError as error:
-            raise OSError(f"cannot write {path}: {error}") from None
-        scratch.chmod(mode)
-
-
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The tensors and notes that `write_tensors` stored."""
-    if not path.is_file():
-        raise InputError(f"the run is incomplete: {path} is missing; `train --resume` finishes an interrupted run")
-    try:
-        with safe_open(path, framework="pt") as file:
-            names, notes = file.keys(), (file.metadata() or {}).get("notes", "{}")
-            return {name: file.get_tensor(name) for name in names}, json.loads(notes)
-    except SafetensorError as error:
-        raise InputError(f"{path} is damaged: {error}") from None
-
-
-def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], path: Path) -> None:
-    """Every tensor must be there, in its shape, with none to spare."""
-    try:
-        module.load_state_dict(tensors)
-    except RuntimeError as error:
-        cause = str(error).splitlines()[1].strip()
-        raise InputError(f"{path} does not fit the run's settings: {cause:.200}") from None

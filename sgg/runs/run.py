@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -13,6 +13,7 @@ from PIL import Image
 from graphs.core.graph_set import GraphSet
 from graphs.core.scene_graph import SceneGraph
 from graphs.core.triplets import TripletCounts
+from graphs.datasets.fingerprints import Fingerprints
 from graphs.errors import InputError, nearest_names
 from graphs.images.reading import to_rgb, upright_size, with_image_sizes
 from graphs.support.console import note, progress, some
@@ -20,6 +21,7 @@ from perturb.corruptions import Corruption
 from perturb.oracle import UPPER_BOUND
 from sgg.devices import pick_device
 from sgg.evaluation.evaluate import evaluate
+from sgg.evaluation.leaks import SEEN, marked, unseen
 from sgg.evaluation.recall import Scores
 from sgg.features.cached_encoder import CachedEncoder
 from sgg.features.detector import Detector
@@ -29,7 +31,8 @@ from sgg.prediction.batches import DEFAULT_BATCH_SIZE
 from sgg.prediction.predictor import Predictor
 from sgg.prediction.ranking import DEFAULT_TOP, Prediction
 from sgg.prediction.sources import one_graph
-from sgg.runs.folder import RunFolder, load_weights, read_tensors
+from sgg.runs.folder import RunFolder
+from sgg.runs.tensors import rebuilt
 from sgg.settings.choices import Debias, Device, Protocol, Task
 from sgg.settings.model_table import model_class
 
@@ -80,10 +83,9 @@ class Run:
         self.settings, self.vocabulary = self.description.settings, self.description.vocabulary
         self.knowledge = folder.knowledge(self.description)
         kind, encoder = model_class(self.settings.model, model), folder.encoder(self.description, device)
-        weights, channels = read_tensors(folder.weights)[0], self.description.map_shape[0]
-        with torch.random.fork_rng(devices=[]):
-            network = build_network(kind, self.settings, self.knowledge, encoder.backbone, channels=channels)
-        load_weights(network, weights, folder.weights)
+        channels = self.description.map_shape[0]
+        build = partial(build_network, kind, self.settings, self.knowledge, encoder.backbone, channels=channels)
+        network = rebuilt(build, folder.trained_weights(self.description), folder.weights)
         if (epochs := len(folder.history())) < self.settings.epochs:
             note(f"{folder.path} has finished {epochs} of {self.settings.epochs} epochs; `train --resume` goes on")
         if self.description.saw_test_labels:
@@ -102,6 +104,7 @@ class Run:
         *,
         boxes: Any = None,
         labels: Sequence[str | None] | None = None,
+        scores: Any = None,
         top: int = DEFAULT_TOP,
         unconstrained: bool = False,
         features: bool = False,
@@ -112,17 +115,18 @@ class Run:
             boxes: A list, array or tensor of left, top, right, bottom, in pixels of the image as a viewer shows it.
                 Without them, the detector finds the objects.
             labels: The objects' names, for PredCls. The run names those that are `None`.
+            scores: Your confidence in each box, which weighs in the ranking.
             top: The most relations to give.
             unconstrained: Allow several predicates for one pair.
             features: Add `x` and `edge_attr`, with one row for each object and each relation.
         """
         if not isinstance(image, str | Path | Image.Image):
             raise InputError(f"image must be a path or a PIL image, not {type(image).__name__}; see Image.fromarray")
-        if boxes is None and labels is not None:
-            raise InputError("labels need their boxes; leave both out, and the detector finds the objects")
+        if boxes is None and not (labels is None and scores is None):
+            raise InputError("labels and scores need their boxes; leave all out, and the detector finds the objects")
         picture, path = (to_rgb(image), None) if isinstance(image, Image.Image) else (None, Path(image))
         graphs = one_graph(
-            path, picture.size if picture else upright_size(str(path)), [] if boxes is None else boxes, labels
+            path, picture.size if picture else upright_size(str(path)), [] if boxes is None else boxes, labels, scores
         )
         photos, task = [Photo(str(path), picture=picture)], cast(Task, "sgdet" if boxes is None else "predcls")
         (prediction,) = self._stream(graphs, task=task, features=features, photos=photos)
@@ -156,7 +160,7 @@ class Run:
         if not task and len(graphs.y) and (bare := int((graphs.node_ptr.diff() == 0).sum())):
             note(f"{graphs.source}: {bare} graphs have no boxes, and stay empty; --task sgdet detects in all images")
         task = task or ("predcls" if len(graphs.y) else "sgdet")
-        stream = self._stream(graphs, task=task, batch_size=batch_size, **options)
+        stream = self._stream(marked(graphs, self.fingerprints), task=task, batch_size=batch_size, **options)
         return progress(stream, "Predicting", total=-(-len(graphs) // batch_size))
 
     def evaluate(
@@ -175,7 +179,8 @@ class Run:
         Args:
             task: By default SGCls, or SGDet for a model that finds its own boxes.
         """
-        truth, task = dataset.require_split(split).require_labels(), task or self.predictor.tasks[0]
+        whole, task = dataset.require_split(split).require_labels(), task or self.predictor.tasks[0]
+        truth = unseen(whole, [self.fingerprints])
         self.note_unknown_names(truth)
         recall = evaluate(
             self.predictor,
@@ -186,9 +191,12 @@ class Run:
             corruption=corruption,
             fabric=fabric,
         )
-        scores = {"task": task, "split": split, **recall.compute(self.counts(split))}
+        scores = {"task": task, "split": split, SEEN: len(whole) - len(truth), **recall.compute(self.counts(split))}
         scores |= {"corruption": asdict(corruption)} if corruption else {}
         return scores | {"upper_bound": UPPER_BOUND} if self.description.saw_test_labels else scores
+
+    def fingerprints(self) -> Fingerprints:
+        return self.folder.fingerprints(self.description)
 
     def note_unknown_names(self, truth: GraphSet) -> None:
         if unknown := [name for names in self._unknown_names(truth) for name in names]:

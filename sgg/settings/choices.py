@@ -12,7 +12,7 @@ Task = Literal["sgcls", "predcls", "sgdet"]
 TrainedTask = Literal["sgcls", "sgdet"]
 Resample = Literal["none", "predicates", "triplets"]
 Debias = Literal["none", "tde", "te"]
-Protocol = Literal["standard", "strict"]
+Protocol = Literal["standard", "strict", "vrd"]
 Precision = Literal["auto", "fp32", "bf16"]
 Device = Literal["auto", "cpu", "cuda"]
 

@@ -45,7 +45,6 @@ PRESETS: dict[Preset, Settings] = {
         pairs_per_image=1024,
         background_ratio=1024,
         true_label_share=0.5,
-        flip=False,
         precision="auto",
         augment="none",
         fraction=0.2,

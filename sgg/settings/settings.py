@@ -22,6 +22,7 @@ from sgg.settings.choices import DEFAULT_DETECTOR, Augment, Loss, Norm, Precisio
 from sgg.settings.model_table import MODELS
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Few = Annotated[int, Field(ge=1, le=64)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 
 LOCAL = "local:"
@@ -36,11 +37,11 @@ class Settings(TypedTable):
     pad_images: bool = False
     vectors: str = DEFAULT_VECTORS
     norm: Norm = "none"
-    node_patch: PositiveInt = 2
-    edge_patch: PositiveInt = 1
+    node_patch: Few = 2
+    edge_patch: Few = 1
     node_geometry: bool = True
     spatial_masks: bool = False
-    region_layers: PositiveInt = 1
+    region_layers: Few = 1
     node_width: PositiveInt = 384
     edge_width: PositiveInt = 128
 
@@ -52,8 +53,8 @@ class Settings(TypedTable):
     # Model
     model: str = "motifs"
     hidden_width: int = Field(default=64, ge=2)
-    object_layers: PositiveInt = 1
-    edge_layers: PositiveInt = 1
+    object_layers: Few = 1
+    edge_layers: Few = 1
     lee: bool = False
     refine_head: bool = True
     pair_geometry: bool = True
@@ -83,7 +84,7 @@ class Settings(TypedTable):
     pairs_per_image: int = Field(default=1024, ge=4)
     background_ratio: NonNegativeFloat = 5
     true_label_share: Share = 0.9
-    flip: bool = True
+    flip: bool = False
     resample: Resample = "none"
     precision: Precision = "fp32"
 

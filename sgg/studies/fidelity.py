@@ -1,7 +1,7 @@
 """Real and generated features of held-out graphs (Knyazev et al., 2021, Table 3 and appendix B.7)."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import fmean
 from typing import Any
 
@@ -19,9 +19,10 @@ from graphs.core.pooling import roi_align
 from graphs.errors import InputError
 from graphs.images.reading import with_image_sizes
 from graphs.support.console import progress
+from sgg.evaluation.leaks import unseen
 from sgg.features.photos import photos_of
-from sgg.runs.folder import load_weights, read_tensors
 from sgg.runs.run import Run
+from sgg.runs.tensors import read_tensors, rebuilt
 
 KINDS = ("node", "edge", "global")
 SOURCES = ("real", "fake", "pasted")
@@ -46,7 +47,7 @@ class Fidelity:
         if not run.settings.uses_gan:
             raise InputError(f"{run.folder.path} has no generator; train with --augment gan or graphn")
         gan = _stored_gan(run)
-        graphs = known_part(dataset.require_split(split), run)
+        graphs = known_part(unseen(dataset.require_split(split), [run.fingerprints]), run)
         if len(graphs) < 2:
             raise InputError(
                 f"{dataset.source}: the {split} split needs at least 2 images with objects that the run knows"
@@ -121,10 +122,8 @@ class Fidelity:
 def _stored_gan(run: Run) -> Gan:
     tensors, vectors = read_tensors(run.folder.gan)[0], run.knowledge.vectors
     labels = torch.arange(len(tensors.get("bank.nodes", ()))) % len(vectors)  # any that give the bank its stored size
-    with torch.random.fork_rng(devices=[]):
-        gan = Gan(run.settings.gan, run.vocabulary, labels, vectors, map_shape=run.description.map_shape)
-    load_weights(gan, tensors, run.folder.gan)
-    return gan
+    build = partial(Gan, run.settings.gan, run.vocabulary, labels, vectors, map_shape=run.description.map_shape)
+    return rebuilt(build, tensors, run.folder.gan)
 
 
 def mean_score(scores: dict[str, Any], *, capped: bool = False) -> float | None:
@@ -136,8 +135,8 @@ def box_fidelity(run: Run, dataset: GraphSet, *, split: str, seed: int) -> dict[
     """Table 9, for a box predictor trained on the dataset's training split as the run's would be."""
     training, test = (with_image_sizes(known_part(dataset.require_split(name), run)) for name in ("train", split))
     predictor = train_box_predictor(training, steps=run.settings.gan.box_steps, seed=run.settings.seed)
-    unseen = zero_shot_part(test, run, split)
-    subsets = {"test": test, "zero_shot": unseen.with_objects(unseen.degree > 0)}
+    novel = zero_shot_part(test, run, split)
+    subsets = {"test": test, "zero_shot": novel.with_objects(novel.degree > 0)}
     return {name: box_scores(predictor, training, graphs, seed=seed) for name, graphs in subsets.items()}
 
 

@@ -13,6 +13,7 @@ from graphs.support.files import write_text
 from graphs.support.outputs import write_csv
 from perturb.corruptions import GROUPS
 from sgg.data.inputs import Inputs
+from sgg.evaluation.report import score_title
 from sgg.features.photos import photos_of
 from sgg.settings.choices import TASK_TITLES
 from sgg.studies.bootstrap import Difference
@@ -33,7 +34,7 @@ def main_tables(results: Results, keys: tuple[str, ...] = SHOWN) -> Iterator[Sec
         for key in keys:
             rows = [[run["run"], *_kept(run, task, key), *_gain(run, task, key)] for run in runs]
             header = ["run", "clean", "corrupted", "kept, %", "gain, %", "in points [95%]"][: 6 if len(runs) > 1 else 4]
-            yield Section(f"{TASK_TITLES[task]} {key}", "", header, [row[: len(header)] for row in rows])
+            yield Section(score_title("standard", task, key), "", header, [row[: len(header)] for row in rows])
     if "sgdet" in runs[0]["clean"]:
         parts = [(images, part) for images in ("clean", "corrupted") for part in ("boxes", "pairs")]
         rows = [[run["run"], *(run[images]["sgdet"]["coverage"][part] for images, part in parts)] for run in runs]
@@ -93,7 +94,7 @@ def _by_corruption(results: Results) -> Iterator[Section]:
         for task in runs[0]["clean"]:
             header = [title, *(f"{run['run']} {key}" for key in SHOWN for run in runs)]
             rows = [[name, *(entry[task][key] for key in SHOWN for entry in row)] for name, row in table.items()]
-            yield Section(f"{TASK_TITLES[task]} by {title}", "", header, rows)
+            yield Section(score_title("standard", task, f"by {title}"), "", header, rows)
 
 
 def _curves(results: Results) -> Iterator[Section]:

@@ -18,10 +18,10 @@ from perturb.corruptions import Corruption
 from sgg.data.inputs import refuse_crowded
 from sgg.evaluation.evaluate import match
 from sgg.evaluation.recall import Recall
-from sgg.features.photos import photos_of
+from sgg.features.photos import photo_digest, photos_of
 from sgg.prediction.batches import encoded_batches
-from sgg.runs.folder import read_tensors, write_tensors
 from sgg.runs.run import Run
+from sgg.runs.tensors import read_tensors, write_tensors
 from sgg.settings.choices import Task
 
 BATCH_SIZE = 16
@@ -96,7 +96,7 @@ class Trials:
 
 def dataset_digest(graphs: GraphSet) -> str:
     """Of the graphs and their images' content."""
-    return hashlib.sha256(" ".join([graphs.digest(), *(str(p.key()) for p in photos_of(graphs))]).encode()).hexdigest()
+    return hashlib.sha256((graphs.digest() + photo_digest(graphs)).encode()).hexdigest()
 
 
 def _detector_key(run: Run, task: Task) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 from torch import Tensor
 
-from sgg.runs.folder import load_weights, read_tensors, write_tensors
+from sgg.runs.tensors import load_weights, read_tensors, write_tensors
 from sgg.training.step import JointStep
 
 

@@ -2,9 +2,9 @@
 
 from graphs.core.graph_set import GraphSet
 from graphs.errors import InputError
-from graphs.images.reading import with_image_sizes
 from sgg.data.inputs import refuse_crowded
 from sgg.features.backbone import Backbone
+from sgg.features.photos import photo_digest, with_usable_images
 from sgg.networks.interface import Model
 from sgg.runs.folder import Description, RunFolder
 from sgg.settings.model_table import model_class
@@ -17,7 +17,7 @@ def seen_graphs(dataset: GraphSet) -> GraphSet:
         raise InputError(f"{dataset.source}: the training split has no relation to learn from")
     seen = dataset.in_split("train", "val").require_labels()
     refuse_crowded(seen)
-    return with_image_sizes(seen.in_vocabulary(seen.used_vocabulary()))
+    return with_usable_images(seen.in_vocabulary(seen.used_vocabulary()))
 
 
 def require_trainable(settings: Settings, backbone: Backbone, *, has_parent: bool) -> None:
@@ -51,3 +51,5 @@ def require_same(stored: Description, settings: Settings, seen: GraphSet, folder
             raise InputError(f"{folder.path} was started with {name} = {before!r}, so it cannot go on with {value!r}")
     if seen.digest() != stored.data_digest:
         raise InputError(f"{folder.path} was started on other training or validation graphs than {seen.source} holds")
+    if stored.photo_digest not in (None, photo_digest(seen)):
+        raise InputError(f"{folder.path} was started on other images than {seen.source} now names; some were replaced")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import nn
 from torchvision.ops import box_convert
 
@@ -15,14 +15,14 @@ from graphs.core.boxes import area, to_unit
 from graphs.core.graph_set import GraphSet
 from graphs.datasets.splits import with_splits, with_validation
 from graphs.errors import InputError
-from graphs.images.reading import read_image, with_image_sizes
+from graphs.images.reading import read_image
 from graphs.support.console import note, progress
-from graphs.support.files import PARTIAL, require_empty_folder, write_text
+from graphs.support.files import PARTIAL, refuse_inputs, require_empty_folder, write_text
 from graphs.support.hub import loading
-from sgg.data.flips import Mirror
 from sgg.data.proposals import overlapping, with_detections
 from sgg.devices import pick_device
 from sgg.features.detector import best_boxes, detector_input, detector_pixels, renamed_head
+from sgg.features.photos import require_decodable, with_usable_images
 from sgg.features.pretrained import Pretrained
 from sgg.settings.choices import DEFAULT_DETECTOR, Device
 from sgg.training.step import warm_cosine
@@ -43,6 +43,7 @@ def train_detector(
     train_backbone: bool = False,
     seed: int = 0,
     device: Device = "auto",
+    force: bool = False,
 ) -> None:
     """Write a folder that `--detector` and transformers open, with the epoch that names most validation objects.
 
@@ -51,17 +52,17 @@ def train_detector(
         learning_rate: Of the transformer. The class head learns faster, and the backbone, if at all, slower.
     """
     out = Path(out)
-    require_empty_folder(out)
+    require_empty_folder(out, force=force)
+    refuse_inputs([out], [detector])
     if not (epochs >= 1 and side >= 32 and 0 < learning_rate < 1):
         raise InputError("epochs must be at least 1, side at least 32, and the learning rate between 0 and 1")
     seen = with_validation(with_splits(dataset)).in_split("train", "val").require_labels()
-    seen = with_image_sizes(seen.in_vocabulary(seen.used_vocabulary()))
+    seen = with_usable_images(seen.in_vocabulary(seen.used_vocabulary()))
     seen = seen.with_objects(area(seen.unit_boxes) > 0)
     training, validation = seen.require_split("train"), seen.in_split("val")
     if not len(training.y):
         raise InputError(f"{dataset.source}: the training split has no box to learn from")
-    for path in progress(seen.image_path, "Checking images"):
-        read_image(path)
+    require_decodable(seen.image_path)
 
     place = pick_device(device)
     with torch.random.fork_rng(devices=[place] if place.type == "cuda" else []):
@@ -110,12 +111,12 @@ class _Pupil:
 
     def optimiser(self, rate: float, train_backbone: bool) -> torch.optim.Optimizer:
         groups: dict[float, list[nn.Parameter]] = {1: [], HEAD_RATE_FACTOR: [], BACKBONE_RATE_FACTOR: []}
-        heads = _class_heads(self.network)
+        heads, backbone = _class_heads(self.network), _backbone_names(self.network)
         for name, weight in self.network.named_parameters():
-            if "backbone" in name and not train_backbone:
+            if name in backbone and not train_backbone:
                 weight.requires_grad_(False)
             elif weight.requires_grad:
-                factor = HEAD_RATE_FACTOR if name in heads else BACKBONE_RATE_FACTOR if "backbone" in name else 1
+                factor = HEAD_RATE_FACTOR if name in heads else BACKBONE_RATE_FACTOR if name in backbone else 1
                 groups[factor].append(weight)
         scaled = [{"params": weights, "lr": rate * factor} for factor, weights in groups.items()]
         return torch.optim.AdamW(scaled, weight_decay=1e-4, fused=True)
@@ -126,13 +127,11 @@ class _Pupil:
         for layer in self.network.modules():
             if isinstance(layer, nn.BatchNorm2d):  # one image is no batch
                 layer.eval()
-        mirror, total = Mirror(graphs.vocabulary.objects, graphs.vocabulary.predicates), 0.0
+        total = 0.0
         for rows in progress(torch.randperm(len(graphs)).split(BATCH_SIZE), title):
-            batch, flipped = mirror(graphs.select(rows).with_relations(torch.arange(0)), torch.rand(len(rows)) < 0.5)
-            for graph, is_flipped in zip(batch, flipped, strict=True):
-                image, device = read_image(graph.image_path), self.network.device
+            for graph in graphs.select(rows):
+                inputs, device = self._inputs(read_image(graph.image_path)), self.network.device
                 boxes = box_convert(to_unit(graph.boxes, graph.image_size), "xyxy", "cxcywh")
-                inputs = self._inputs(ImageOps.mirror(image) if is_flipped else image)
                 labels = [{"class_labels": graph.y.to(device), "boxes": boxes.to(device)}]
                 try:
                     loss = self.network(**inputs.to(device), labels=labels).loss
@@ -171,6 +170,13 @@ class _Pupil:
             for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == "config.json"):
                 file.chmod(Path(scratch, "config.json").stat().st_mode)  # safetensors leaves a file to its owner
                 file.replace(out / file.name)
+
+
+def _backbone_names(network: Any) -> set[str]:
+    """A detector with no part of that name, such as YOLOS, is a pretrained encoder with added tokens and heads."""
+    names = [name for name, _ in network.named_parameters()]
+    inner = {name for name in names if name.startswith(network.base_model_prefix) and "detection_tokens" not in name}
+    return {name for name in names if "backbone" in name} or inner
 
 
 def _class_heads(network: Any) -> dict[str, torch.Tensor]:

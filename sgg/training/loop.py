@@ -12,7 +12,8 @@ from sgg.devices import loaded_ahead
 from sgg.evaluation.evaluate import evaluate
 from sgg.networks.interface import RECALLS
 from sgg.prediction.predictor import Predictor
-from sgg.runs.folder import RunFolder, load_weights, read_tensors, write_tensors
+from sgg.runs.folder import RunFolder
+from sgg.runs.tensors import load_weights, read_tensors, write_tensors
 from sgg.settings.choices import Task
 from sgg.training.averages import record_averages
 from sgg.training.checkpoint import Position, save_checkpoint
@@ -34,6 +35,8 @@ class Loop:
     position: Position
 
     def run(self) -> None:
+        if self.step.fabric.broadcast(not self.folder.weights.is_file()):  # none kept yet, or they were lost
+            self.position.best = None
         try:
             while len(self.position.history) < self.step.settings.epochs:
                 self._train_epoch()

@@ -6,14 +6,18 @@ from pathlib import Path
 import torch
 
 from graphs.core.graph_set import GraphSet
+from graphs.datasets.fingerprints import Fingerprints
+from graphs.support.files import refuse_inputs
 from graphs.text.word_vectors import embed_names
 from sgg.data.knowledge import Knowledge
 from sgg.features.backbone import Backbone, Framing
 from sgg.features.detector import Detector
 from sgg.features.encoder import Encoder
+from sgg.features.photos import photo_digest
 from sgg.layers.labels import FromTrainingData
 from sgg.networks.interface import Network
-from sgg.runs.folder import Description, RunFolder, load_weights, read_tensors
+from sgg.runs.folder import Description, RunFolder
+from sgg.runs.tensors import load_weights, read_tensors
 from sgg.settings.model_table import model_class
 from sgg.settings.settings import Settings
 from sgg.training.transfer import Parent
@@ -26,11 +30,13 @@ class Origin:
     parent: Parent | None = None
 
     @classmethod
-    def of(cls, folder: RunFolder, *, start_from: Path | str | None, resume: bool) -> "Origin":
+    def of(cls, folder: RunFolder, *, start_from: Path | str | None, resume: bool, force: bool) -> "Origin":
         if resume and folder.exists():
             return cls(folder, stored=folder.description())
-        folder.require_free()
-        return cls(folder, parent=Parent.open(RunFolder.find(start_from)) if start_from else None)
+        folder.require_free(force=force)
+        parent = Parent.open(RunFolder.find(start_from)) if start_from else None
+        refuse_inputs([folder.weights], [parent.folder.weights] if parent else [])
+        return cls(folder, parent=parent)
 
     @property
     def settings(self) -> Settings:
@@ -73,6 +79,10 @@ class Origin:
             if isinstance(layer, FromTrainingData) and layer not in inherited:
                 layer.fit(training)
 
+    def fingerprints(self, seen: GraphSet) -> Fingerprints:
+        own = Fingerprints.of(seen)
+        return own.joined(self.parent.folder.fingerprints(self.parent.description)) if self.parent else own
+
     def description(
         self, settings: Settings, encoder: Encoder, seen: GraphSet, map_shape: tuple[int, int, int]
     ) -> Description:
@@ -88,5 +98,6 @@ class Origin:
             detector_is_copied=detector.is_local,
             map_shape=map_shape,
             data_digest=seen.digest(),
+            photo_digest=photo_digest(seen),
             vocabulary=seen.vocabulary,
         )

@@ -45,6 +45,7 @@ def train(
     validate: bool = True,
     device: Device = "auto",
     devices: int = 1,
+    force: bool = False,
 ) -> float:
     """Train on a dataset's training split, and write a run that `sgg.load` opens.
 
@@ -55,11 +56,12 @@ def train(
         validate: Keep the epoch that scores best on validation, which is taken from the training split if the
             dataset has none. Otherwise keep the last.
         devices: With more than one, this program is started again in each further process.
+        force: `out` may hold other things, or a run, whose files are then replaced.
 
     Returns:
         The seconds spent training. Filling the cache is left out, since only the first run on a dataset pays for it.
     """
-    origin = Origin.of(folder := RunFolder(out), start_from=start_from, resume=resume)
+    origin = Origin.of(folder := RunFolder(out), start_from=start_from, resume=resume, force=force)
     settings = settings or origin.settings
     dataset = with_validation(with_splits(dataset)) if validate else with_splits(dataset)
     seen, model = seen_graphs(dataset), model_class(settings.model)
@@ -67,6 +69,7 @@ def train(
     if origin.stored:
         require_same(origin.stored, settings, seen, folder)
         if len(folder.history()) == settings.epochs:
+            folder.trained_weights(origin.stored)
             folder.finish()
             note(f"{folder.path} has already finished its {settings.epochs} epochs")
             return 0
@@ -97,7 +100,8 @@ def train(
                 folder.remove_leftovers()
             elif fabric.is_global_zero:
                 start = step.network.state_dict() if origin.parent else None
-                folder.create(origin.description(settings, encoder, seen, map_shape), knowledge, encoder, start)
+                description = origin.description(settings, encoder, seen, map_shape)
+                folder.create(description, knowledge, encoder, origin.fingerprints(seen), start, force=force)
         has_checkpoint = fabric.broadcast(origin.stored is not None and folder.checkpoint.is_file())
         if step.gan and not has_checkpoint:
             fill_bank(step.gan, training, source, show=fabric.is_global_zero)

@@ -13,7 +13,8 @@ from sgg.data.knowledge import Knowledge
 from sgg.features.pretrained import Pretrained
 from sgg.layers.averages import Average
 from sgg.layers.labels import FromTrainingData
-from sgg.runs.folder import Description, RunFolder, load_weights, read_tensors
+from sgg.runs.folder import Description, RunFolder
+from sgg.runs.tensors import load_weights
 from sgg.settings.settings import LOCAL, Settings
 
 # Any other value would leave trained layers without a place.
@@ -37,7 +38,7 @@ class Parent:
     @classmethod
     def open(cls, folder: RunFolder) -> "Parent":
         description = folder.description()
-        return cls(folder, description, folder.knowledge(description), read_tensors(folder.weights)[0])
+        return cls(folder, description, folder.knowledge(description), folder.trained_weights(description))
 
     def require_fit(self, settings: Settings) -> None:
         if local := settings.local_sources().get("backbone"):

@@ -6,7 +6,13 @@ import pytest
 import torch
 from PIL import Image
 from torch_geometric.data import Batch
-from transformers import AutoModelForObjectDetection, YolosConfig, YolosForObjectDetection, YolosImageProcessor
+from transformers import (
+    AutoModelForObjectDetection,
+    DetrImageProcessor,
+    YolosConfig,
+    YolosForObjectDetection,
+    YolosImageProcessor,
+)
 
 import sgg
 from graphs import InputError, from_records
@@ -156,9 +162,21 @@ def test_another_kind_of_detector_trains_and_detects(toy, full_run, tmp_path):
 
     sgg.train_detector(few, tmp_path / "b", detector=str(tmp_path / "a"), epochs=1, side=64)
 
+    before, after = (AutoModelForObjectDetection.from_pretrained(tmp_path / name).vit for name in "ab")
+    changed = [
+        name for name, weight in after.state_dict().items() if not torch.equal(weight, before.state_dict()[name])
+    ]
+    assert changed == ["embeddings.detection_tokens"]
     assert 1 <= len(proposals_of(tmp_path / "b", Image.new("RGB", (90, 70)))) <= 6
 
 
 def test_a_model_that_is_no_detector_is_refused_by_name(full_run, tiny_backbone, toy):
     with pytest.raises(InputError, match="cannot load the model"):
         sgg.load(full_run, detector=tiny_backbone).predict(toy.image_path[0])
+
+
+def test_a_processor_that_pads_gives_boxes_in_the_image_s_frame(tiny_detector, toy, tmp_path):
+    padding, image = shutil.copytree(tiny_detector, tmp_path / "padding"), Image.open(toy.image_path[0])
+    DetrImageProcessor.from_pretrained(padding, pad_size={"height": 256, "width": 256}).save_pretrained(padding)
+
+    torch.testing.assert_close(proposals_of(padding, image), proposals_of(tiny_detector, image), atol=0, rtol=0)

@@ -84,3 +84,17 @@ def test_workers_that_are_not_forked_train_too(toy, tiny, tmp_path, monkeypatch)
     sgg.train(toy.in_split("train").select(range(4)), tmp_path / "run", tiny.updated(FULL), validate=False)
 
     assert len(RunFolder(tmp_path / "run").history()) == 1
+
+
+@pytest.mark.parametrize(
+    ("method", "asked", "starts"),
+    [("spawn", "", False), ("fork", "0", False), ("fork", "", True), ("spawn", "1", True)],
+)
+def test_workers_start_only_where_they_are_safe_or_asked_for(method, asked, starts, monkeypatch):
+    monkeypatch.setenv("SGG_WORKERS", asked)
+    monkeypatch.setattr("multiprocessing.get_start_method", lambda allow_none: method)
+    loaders = []
+    monkeypatch.setattr(devices, "DataLoader", lambda items, *_, **options: loaders.append(options) or [items[0]])
+
+    assert list(in_workers(str, [7], None)) == ["7"]
+    assert bool(loaders) == starts

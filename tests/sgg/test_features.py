@@ -212,3 +212,20 @@ def test_a_classifier_of_transformers_gives_its_stage_of_stride_16(family, sizes
     assert first.shape == (1, 4, 4, 12)
     assert first.std() > 0
     assert torch.equal(first, again)
+
+
+def timm_maps(name, sizes, folder, side):
+    timm.models.save_for_hf(timm.create_model(name, **sizes), folder, model_args=sizes, safe_serialization=True)
+    return maps_of(Backbone(str(folder), Framing(side)), torch.zeros(1, 3, side, side, dtype=torch.uint8))
+
+
+def test_a_vit_with_large_patches_gives_its_one_stride(tmp_path):
+    assert timm_maps("vit_small_patch32_224", {"depth": 3, "embed_dim": 12}, tmp_path, 64).shape == (1, 2, 2, 12)
+
+
+def test_hiera_gives_maps_at_its_own_side_and_names_that(tmp_path):
+    sizes = {"embed_dim": 4, "stages": [1, 1, 1, 1]}
+
+    assert timm_maps("hiera_tiny_224", sizes, tmp_path, 224).shape == (1, 14, 14, 16)
+    with pytest.raises(InputError, match="set image_side = 224"):
+        timm_maps("hiera_tiny_224", sizes, tmp_path, 448)

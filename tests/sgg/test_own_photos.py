@@ -43,8 +43,8 @@ def test_a_folder_s_bad_images_are_named_and_the_others_kept(cli, full_run, toy,
     predicted = read_graphs(tmp_path / "out.jsonl")
     assert predicted.image_id == ["animated", "good.JPG", "good.png"]
     assert predicted.node_ptr.diff().min() > 0
-    assert len(list((tmp_path / "drawn").iterdir())) == 3
-    assert "would replace the image" in cli("predict", full_run, folder / "good.png", "--draw", folder).err
+    assert len(list((tmp_path / "drawn").glob("*.png"))) == 3
+    assert "is an input" in cli("predict", full_run, folder / "good.png", "--draw", folder).err
 
 
 def test_with_no_readable_image_nothing_is_written(cli, full_run, tmp_path):

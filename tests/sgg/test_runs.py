@@ -94,7 +94,7 @@ def test_one_image_gives_back_the_user_s_boxes_and_labels(run, toy):
     ("given", "message"),
     [
         ({"boxes": [[0, 0, 9, 9]], "labels": []}, "1 boxes, but 0 labels"),
-        ({"labels": ["dog"]}, "labels need their boxes"),
+        ({"labels": ["dog"]}, "need their boxes"),
         ({"boxes": [], "top": 0}, "top must be at least 1"),
         ({"boxes": [[0, 0, 9]]}, r"objects\[0\]\.box"),
         ({"boxes": [[0.1, 0.1, 0.5, 0.5]]}, "must be in pixels"),
@@ -170,17 +170,72 @@ def test_predict_takes_boxes_alone_and_draws_under_safe_names(cli, full_run, toy
     predicted = read_graphs(tmp_path / "out.jsonl")
     assert (predicted.image_path, predicted.edge_ptr.tolist()) == (toy.image_path[:2], [0, 5, 5])
     assert predicted[0].triplets()[0][1] in outcome.out
-    assert len(list((tmp_path / "drawn").iterdir())) == 2
+    assert len(list((tmp_path / "drawn").glob("*.png"))) == 2
     assert "has no label" in cli("predict", full_run, tmp_path / "in.jsonl", "--task", "predcls").err
 
 
 def test_predict_overwrites_no_input(cli, full_run, toy_folder, toy):
     assert "is an input" in cli("predict", full_run, toy_folder, "--out", toy_folder / "graphs.jsonl").err
     assert "is an input" in cli("predict", full_run, toy_folder, "--out", full_run / "metrics.jsonl").err
-    assert "is an input" in cli("predict", full_run, toy.image_path[0], "--out", toy.image_path[0]).err
 
 
 def test_help_loads_no_heavy_library():
     check = "import sys, run; sys.exit(bool({'torch', 'numpy', 'matplotlib', 'pydantic'} & set(sys.modules)))"
 
     assert subprocess.run([sys.executable, "-c", check], cwd=Path(sgg.__file__).parents[1]).returncode == 0
+
+
+def edit_settings(run, **changes):
+    stored = json.loads((run / "run.json").read_bytes())
+    stored["settings"] |= changes
+    (run / "run.json").write_text(json.dumps(stored), encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", ["vectors", "detector", "backbone"])
+@pytest.mark.parametrize("path", ["secret.txt", "./secret.txt", "hf:secret.txt", "../elsewhere/secret.txt"])
+def test_a_run_cannot_name_a_file_outside_itself(name, path, copied, monkeypatch):
+    monkeypatch.chdir(copied.parent)
+    Path("secret.txt").write_bytes(b"password")
+    edit_settings(copied, **{name: path})
+
+    with pytest.raises(InputError, match=f"its {name} .* is a path outside the run"):
+        sgg.load(copied)
+
+
+@pytest.mark.parametrize("change", [{"node_width": 4_000_000}, {"hidden_width": 10**9}, {"object_layers": 10**9}])
+def test_layers_far_larger_than_the_weights_are_never_filled(change, copied, monkeypatch):
+    sizes, plain = [0], torch.nn.init.kaiming_uniform_
+    monkeypatch.setattr(
+        "torch.nn.init.kaiming_uniform_",
+        lambda weight, **options: sizes.append(weight.numel()) or plain(weight, **options),
+    )
+    edit_settings(copied, **change)
+
+    with pytest.raises(InputError, match=r"does not fit the run's settings|less than or equal to 64"):
+        sgg.load(copied)
+    assert max(sizes) < 10**6
+
+
+def test_a_backbone_s_own_code_is_never_offered(tiny_backbone, toy, tiny, tmp_path, monkeypatch):
+    folder = shutil.copytree(tiny_backbone, tmp_path / "backbone")
+    (folder / "config.json").write_text(
+        json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}), "utf-8"
+    )
+    monkeypatch.setattr("builtins.input", lambda question: pytest.fail(question))
+
+    with pytest.raises(InputError, match="its own Python code, which is never run"):
+        sgg.train(toy, tmp_path / "run", tiny.updated({"backbone": str(folder)}))
+
+
+def test_too_many_names_or_pairs_are_refused_at_once(toy, for_model, run, tmp_path, monkeypatch):
+    line = next(to_records(toy.in_split("train")))
+    many = [
+        line | {"id": n, "objects": [item | {"label": f"{n} {row}"} for row, item in enumerate(line["objects"])]}
+        for n in range(1500)
+    ]
+    with pytest.raises(InputError, match=r"classes, and the limit of Hiker is 3,000"):
+        sgg.train(from_records(many), tmp_path / "run", for_model("hiker"))
+
+    monkeypatch.setattr("sgg.networks.two_stage._HELD_VALUES", 100 * (1 + len(run.vocabulary.predicates)))
+    with pytest.raises(InputError, match="11 objects, and the limit is 10 in one image, with this model"):
+        sgg.load(run.folder.path).predict(toy.image_path[0], boxes=[[0, 0, 9, 9]] * 11)

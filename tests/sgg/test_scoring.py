@@ -123,6 +123,9 @@ def test_the_scorer_equals_a_plain_loop(seed, k, constrained):
     rng = random.Random(seed)
     truth, predicted = random_records(rng, relations=8), random_records(rng, relations=150)
 
+    for line in predicted:  # or the predictions would be under the graph constraint
+        line["relations"] += [{"subject": 0, "object": 0, "predicate": name, "score": 0} for name in "pq"]
+
     scores = scored(truth, predicted[::-1])["all"]
 
     hits = [plain_hits(*pair, k, constrained=constrained) for pair in zip(truth, predicted, strict=True)]
@@ -141,3 +144,35 @@ def test_in_the_strict_protocol_one_prediction_hits_one_row():
     truth["objects"][2]["box"] = [1, 0, 10, 10]  # nearly the first box
 
     assert [scored([truth], [predicted], protocol=p)["all"]["R@20"] for p in ("standard", "strict")] == [100, 50]
+
+
+def test_the_manual_s_case_for_the_three_protocols():
+    truth = [record([(0, 1, "on"), (0, 1, "on"), (2, 1, "near")]), record([(0, 1, "on")], image_id="2")]
+    predicted = [record([(0, 1, "on")]), truth[1]]
+
+    scores = [scored(truth, predicted, protocol=name)["all"] for name in ("standard", "strict", "vrd")]
+
+    assert [entry["R@50"] for entry in scores] == pytest.approx([250 / 3, 75, 50])
+    assert [(entry["images"], entry["mR@50"]) for entry in scores] == [(2, 50), (2, 50), (2, pytest.approx(100 / 3))]
+
+
+def test_in_vrd_s_protocol_a_prediction_takes_the_free_row_that_it_overlaps_most():
+    truth, predicted = (
+        record([(2, 1, "on"), (0, 1, "on")], labels="aba"),
+        record([(0, 1, "on"), (2, 1, "on")], labels="aba"),
+    )
+    truth["objects"][2]["box"], predicted["objects"][2]["box"] = (
+        [3, 0, 13, 10],
+        [5, 0, 15, 10],
+    )  # it hits that row alone
+
+    assert scored([truth], [predicted], protocol="vrd")["all"]["R@20"] == 100
+
+
+def test_vrd_s_protocol_on_the_released_predictions_of_lu_et_al(cli, real_data):
+    data = real_data / "vrd-benchmark"
+
+    scores = cli("score", data, data / "lu-2016-predictions.jsonl", "--protocol", "vrd", "--json").json
+
+    found = [scores[subset][key] for subset in ("all", "zero_shot") for key in ("R@50", "R@100")]
+    assert found == pytest.approx([14.11, 14.96, 4.79, 5.39], abs=0.005)

@@ -16,6 +16,7 @@ from torch import Tensor
 from graphs.core.graph_set import GraphSet
 from graphs.core.triplets import shot_masks
 from graphs.datasets.counts import seen_counts
+from graphs.datasets.fingerprints import Fingerprints
 from graphs.datasets.splits import with_validation
 from graphs.errors import DivergedError, InputError
 from graphs.images.reading import with_image_sizes
@@ -23,6 +24,7 @@ from graphs.support.console import note, some
 from graphs.support.file_names import safe_stems
 from graphs.support.files import write_text
 from graphs.text.word_vectors import embed_names
+from sgg.evaluation.leaks import unseen
 from sgg.features.backbone import Backbone, Framing
 from sgg.features.pretrained import Pretrained, content_digest
 from sgg.runs.folder import RunFolder
@@ -94,7 +96,8 @@ class Laboratory:
         self, dataset: GraphSet, folder: Path, *, split: str, validate: bool = True, device: Device = "auto"
     ) -> None:
         self.dataset, self.folder, self.split, self.device = with_validation(dataset), folder, split, device
-        self.trials, self._validate = Trials(self.dataset.require_split(split), folder / "matches"), validate
+        scored = unseen(self.dataset.require_split(split), [lambda: Fingerprints.of(dataset.in_split("train", "val"))])
+        self.trials, self._validate = Trials(scored, folder / "matches"), validate
         self._digest = dataset_digest(with_image_sizes(self.dataset))
         truth, counts = self.trials.truth, seen_counts(self.dataset, split)
         subsets = (shot_masks(counts.of_relations(truth)) if counts else {}) | {"all": truth.edge_type >= 0}

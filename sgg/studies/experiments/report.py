@@ -9,6 +9,8 @@ from matplotlib.figure import Figure
 from graphs.drawing.plots import COLOURS, png_of
 from graphs.support.outputs import write_csv
 from perturb.oracle import UPPER_BOUND
+from sgg.evaluation.report import score_title
+from sgg.settings.choices import TASK_TITLES
 from sgg.studies.experiments.file import Experiment
 from sgg.studies.experiments.laboratory import Cell, Row
 from sgg.studies.page import Section, write_markdown, write_page
@@ -35,7 +37,10 @@ def tables(experiment: Experiment, rows: dict[str, Row]) -> Iterator[Section]:
         ]
         for name, row in rows.items()
     ]
-    text = "Mean ± standard deviation over seeds, in percent, and one run's minutes of training with the cache filled."
+    text = "Mean ± standard deviation over seeds, in percent, and one run's minutes of training with the cache filled. "
+    text += (
+        "; ".join(f"“{key}” is {TASK_TITLES[at.task]} {at.measure}" for key, at in experiment.evaluations.items()) + "."
+    )
     yield Section("Results", text, ["variant", "seeds", "minutes", *keys], means)
     differences = [
         [name, experiment.variants[name].baseline, *(cell.difference and str(cell.difference) for cell in line)]
@@ -57,10 +62,15 @@ def tables(experiment: Experiment, rows: dict[str, Row]) -> Iterator[Section]:
 
 def print_experiment(experiment: Experiment, rows: dict[str, Row]) -> None:
     """One narrow table for each evaluation: a terminal has no room for all of them side by side."""
-    for key in experiment.evaluations:
+    for key, at in experiment.evaluations.items():
+        title = (
+            f"{key}: {at.measure}, in percent"
+            if at.measure == "fidelity"
+            else f"{key}: {score_title('standard', at.task, at.measure)}"
+        )
         cells = {name: row.cells[key] for name, row in rows.items() if key in row.cells}
         lines = [[name, _spread(cell), cell.difference and str(cell.difference)] for name, cell in cells.items()]
-        Section(key, "", ["variant", "mean", "from the baseline [95%]"], lines).print()
+        Section(title, "", ["variant", "mean", "from the baseline [95%]"], lines).print()
 
 
 def write_report(paths: Sequence[Path], experiment: Experiment, rows: dict[str, Row], *, scored: str) -> None:
@@ -77,7 +87,7 @@ def write_report(paths: Sequence[Path], experiment: Experiment, rows: dict[str, 
     ]
     header = ["variant", "evaluation", "seeds", "mean", "deviation", "baseline", "difference", "low", "high", "values"]
     write_csv(csv, header, lines)
-    summary = f"On {scored}. "
+    summary = f"On {scored}, in the standard protocol. "
     summary += UPPER_BOUND * any(row.is_upper_bound for row in rows.values())
     sections = list(tables(experiment, rows))
     write_markdown(markdown, experiment.title, summary, sections)
