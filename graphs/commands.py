@@ -55,7 +55,7 @@ def inspect(
     data: options.Data,
     out: Annotated[Path, typer.Option(help="The file to write: .png, .svg, .html or .graphml.")],
     ids: Annotated[list[str] | None, typer.Option("--id", help="An image to show. Repeat it for several.")] = None,
-    truth: Annotated[Path | None, typer.Option(metavar="DATA", help="Mark edges as right, wrong or missed.")] = None,
+    truth: Annotated[Path | None, typer.Option(metavar="DATA", help="Mark edges against these true graphs.")] = None,
     split: Annotated[options.Split | None, typer.Option(help="Show this split alone.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="The most graphs to show without --id.")] = None,
     top: Annotated[int | None, typer.Option(min=1, help="The most predicted relations to show in a graph.")] = None,

@@ -11,8 +11,8 @@ from graphs.core.scene_graph import SceneGraph
 from graphs.core.triplets import TripletCounts
 from graphs.drawing.canvas import MUTED, Canvas, Text, new_canvas, shortened
 from graphs.drawing.layout import Rect, Size, lay_out
-from graphs.drawing.looks import GREY, Chip, object_chip, object_chips, relation_arrow
-from graphs.drawing.marks import edges_in_order, is_predicted, marked_network
+from graphs.drawing.looks import GREY, Chip, object_chip, object_chips, relation_arrow, stresses_zero_shots
+from graphs.drawing.marks import VERDICT_WORDS, edges_in_order, is_predicted, marked_network
 from graphs.drawing.photo import draw_photo
 from graphs.errors import InputError
 from graphs.support.files import atomic
@@ -76,7 +76,7 @@ def draw_graph(
     Args:
         counts: Training counts, to write on the edges and to stress zero-shot relations.
         test_counts: The test split's triplets. They tell which unseen triplets of a perturbed graph are zero-shot hits.
-        truth: The true graph, to mark edges as right, wrong or missed.
+        truth: The true graph, to mark edges as right, not annotated or missed.
         top: How many of a prediction's best relations to show: 10 by default.
         title: By default, the image's id.
     """
@@ -114,7 +114,8 @@ def _draw_title(canvas: Canvas, drawing: Drawing) -> Size:
 
 def _draw_body(canvas: Canvas, network: nx.MultiDiGraph) -> Size:
     chips, edges = object_chips(network), edges_in_order(network)
-    arrows = [relation_arrow(relation) for *_, relation in edges]
+    stress = stresses_zero_shots(network)
+    arrows = [relation_arrow(relation, stress=stress) for *_, relation in edges]
     photo_width, photo_height = draw_photo(canvas, network, chips)
     layout = lay_out(
         [chip.size for chip in chips],
@@ -148,16 +149,16 @@ def _legend(network: nx.MultiDiGraph) -> Iterator[tuple[Chip, str]]:
     verdicts = {str(relation.get("verdict")) for relation in relations}
     for verdict, meaning in (
         ("right", "in the truth"),
-        ("wrong", "not in the truth"),
+        ("wrong", "may still be true"),
         ("missed", "dashed: true, not found"),
     ):
         if verdict in verdicts:
-            yield sample(verdict, verdict=verdict), meaning
+            yield sample(VERDICT_WORDS[verdict], verdict=verdict), meaning
     if any(relation["score"] is not None for relation in relations):
         yield sample("on", score=0.9), "score"
     if any("zero_shot" in relation for relation in relations):
         yield sample("on", count=3), "triplet's count in training"
-    if any(relation.get("zero_shot") for relation in relations):
+    if stresses_zero_shots(network):
         yield sample("zero-shot", zero_shot=True), "real, but unseen in training"
 
 

@@ -17,7 +17,7 @@ from graphs.datasets.loading import dataset_files, load_dataset, read_dataset
 from graphs.datasets.splits import with_splits
 from graphs.drawing.figures import Drawing, picture, write_picture
 from graphs.drawing.looks import object_names
-from graphs.drawing.marks import edges_in_order, is_predicted, marked_network
+from graphs.drawing.marks import VERDICT_WORDS, edges_in_order, is_predicted, marked_network
 from graphs.drawing.pages import render_page
 from graphs.errors import InputError, nearest_names
 from graphs.images.reading import with_image_sizes
@@ -153,6 +153,7 @@ def _page(drawings: Iterable[Drawing], data: Path, truth: Path | None, *, total:
             "svg": base64.b64encode(picture([drawing], "svg", titled=False)).decode(),
             "names": object_names(drawing.network),
             "edges": edges_in_order(drawing.network),
+            "verdicts": VERDICT_WORDS,
         }
         for drawing in drawings
     ]

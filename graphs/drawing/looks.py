@@ -15,7 +15,8 @@ from graphs.drawing.layout import Point, Rect, Size
 RED, GREEN, GREY, AMBER, HIGHLIGHT = "#d12f2f", "#18864b", "#8793a1", "#c98a00", "#ffe98f"
 # No red: that marks perturbed objects.
 PALETTE = ("#2f7fe0", "#f08c1a", "#22a884", "#9b5de5", "#d4b106", "#14b4d4", "#e066b8", "#7fb52b", "#a9744f", "#5560d6")
-_VERDICTS = {"right": ("✓ ", GREEN), "wrong": ("✗ ", RED), "missed": ("", MUTED)}
+_VERDICTS = {"right": ("✓ ", GREEN), "wrong": ("? ", MUTED), "missed": ("", RED)}
+_FEW_ZERO_SHOTS = 2
 
 
 @dataclass(frozen=True)
@@ -90,8 +91,14 @@ def object_chip(name: str, item: Mapping[str, Any], colour: str) -> Chip:
     return Chip(Text(name), Text(score, 8, MUTED), _pale(colour), colour)
 
 
-def relation_arrow(relation: Mapping[str, Any]) -> Arrow:
-    verdict, is_zero_shot = str(relation.get("verdict")), relation.get("zero_shot") is True
+def stresses_zero_shots(network: nx.MultiDiGraph) -> bool:
+    """Only while they are the exception. In a small dataset, most triplets are unseen."""
+    zero_shots = sum(mark is True for *_, mark in network.edges(data="zero_shot"))
+    return 0 < zero_shots <= max(_FEW_ZERO_SHOTS, network.size() / 4)
+
+
+def relation_arrow(relation: Mapping[str, Any], *, stress: bool = True) -> Arrow:
+    verdict, is_zero_shot = str(relation.get("verdict")), stress and relation.get("zero_shot") is True
     sign, colour = _VERDICTS.get(verdict, ("", INK))
     remarks = [] if relation.get("score") is None else [f"{relation['score']:.2f}"]
     if isinstance(relation.get("count"), int):

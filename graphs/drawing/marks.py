@@ -14,6 +14,8 @@ from graphs.core.vocabulary import UNLABELLED
 from graphs.errors import InputError
 
 Edge = tuple[int, int, dict[str, Any]]
+# What people read. Annotations are incomplete, so a relation that the truth lacks may well hold.
+VERDICT_WORDS = {"right": "right", "wrong": "not annotated", "missed": "missed"}
 
 
 def is_predicted(graphs: SceneGraph | GraphSet) -> bool:

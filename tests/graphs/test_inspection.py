@@ -9,6 +9,7 @@ from PIL import Image
 
 from graphs.datasets.networks import from_networkx
 from graphs.drawing import inspection
+from graphs.drawing.looks import HIGHLIGHT
 
 BOXES = [[0, 0, 20, 10], [0, 10, 40, 30]]
 
@@ -166,3 +167,25 @@ def test_what_a_file_cannot_hold_is_refused(cli, tmp_path, monkeypatch):
     assert "at most 20 graphs" in cli("inspect", many, "--out", tmp_path / "out.png", "--limit", 99).err
     assert "63 objects and relations" in cli("inspect", many, "--out", tmp_path / "out.graphml").err
     assert "control character" in cli("inspect", control, "--out", tmp_path / "out.graphml").err
+
+
+def test_a_prediction_that_the_truth_lacks_is_not_called_wrong(cli, data, tmp_path):
+    path = write(tmp_path / "predicted.jsonl", line("d", None, "cat", "by", score=0.5))
+
+    cli("inspect", path, "--truth", data, "--out", tmp_path / "page.html")
+
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    texts = texts_of(base64.b64decode(re.findall(r'svg\+xml;base64,([^"]+)', page)[0]))
+    assert ">not annotated</td>" in page
+    assert {"? by", "? not annotated"} <= set(texts)
+    assert "wrong" not in page + " ".join(texts)
+
+
+@pytest.mark.parametrize(("unseen", "seen", "is_stressed"), [(2, 0, True), (3, 8, False), (3, 9, True)])
+def test_zero_shot_relations_are_stressed_only_while_they_are_few(cli, tmp_path, unseen, seen, is_stressed):
+    relations = [{"subject": 0, "predicate": name, "object": 1} for name in ["by"] * unseen + ["on"] * seen]
+    path = write(tmp_path / "graphs.jsonl", line("a", "train", "cat"), line("b", "test", "cat", relations=relations))
+
+    cli("inspect", path, "--id", "b", "--out", tmp_path / "out.svg")
+
+    assert (HIGHLIGHT in (tmp_path / "out.svg").read_text(encoding="utf-8")) == is_stressed
