@@ -71,7 +71,11 @@ def inspect_graphs(
             _check_images(chosen)
             drawings = (Drawing.of(graph, top=top, **mark) for graph, mark in shown)
             if kind == ".html":
-                write_text(out, _page(drawings, data, truth, total=len(graphs)))
+                against = f", marked against {truth.resolve().name}" if truth else ""
+                write_text(
+                    out,
+                    _page(drawings, data, f"{len(chosen):,} of {len(graphs):,} graphs{against}.", marked=bool(truth)),
+                )
             else:
                 write_picture(drawings, out)
     others = "; --id, --split and --limit choose others" if len(chosen) < len(candidates) and not ids else ""
@@ -146,16 +150,22 @@ def _marks(graphs: GraphSet, true: GraphSet | None, reference: GraphSet) -> Iter
         yield {"truth": truth, "counts": counts.get(split), "test_counts": test_counts}
 
 
-def _page(drawings: Iterable[Drawing], data: Path, truth: Path | None, *, total: int) -> str:
+def svg_address(drawing: Drawing) -> str:
+    """The drawing as the `src` of a page that needs no other file."""
+    return f"data:image/svg+xml;base64,{base64.b64encode(picture([drawing], 'svg', titled=False)).decode()}"
+
+
+def _page(drawings: Iterable[Drawing], data: Path, summary: str, *, marked: bool = False) -> str:
     sections = [
         {
             "drawing": drawing,
-            "svg": base64.b64encode(picture([drawing], "svg", titled=False)).decode(),
+            "svg": svg_address(drawing),
             "names": object_names(drawing.network),
             "edges": edges_in_order(drawing.network),
             "verdicts": VERDICT_WORDS,
         }
         for drawing in drawings
     ]
-    name, truth_name = data.resolve().name, truth and truth.resolve().name
-    return render_page("graphs", "inspection.html", name=name, truth=truth_name, total=total, sections=sections)
+    return render_page(
+        "graphs", "inspection.html", name=data.resolve().name, summary=summary, marked=marked, sections=sections
+    )

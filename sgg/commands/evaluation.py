@@ -47,27 +47,44 @@ def evaluate(
     images: options.Images = None,
     device: DeviceOption = "auto",
     devices: Devices = 1,
+    report: Annotated[Path | None, typer.Option(metavar="DIR", help="Write a page of what goes wrong here.")] = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Measure a run's recall on one split of a dataset."""
     from graphs import InputError
-    from graphs.datasets.loading import load_for_scoring
+    from graphs.datasets.loading import dataset_files, load_for_scoring
+    from graphs.support.outputs import claimed
     from perturb.corruptions import Corruption
     from sgg import load
     from sgg.devices import launch
+    from sgg.evaluation.evaluate import ONE_PROCESS, REPORT
     from sgg.evaluation.report import print_scores
     from sgg.settings.model_table import imported_model
 
     if severity and corruption is None:
         raise InputError("--severity needs --corruption")
+    if report and devices > 1:
+        raise InputError(ONE_PROCESS)
     damage = None if corruption is None else Corruption(corruption, severity or 5, seed)
     dataset = load_for_scoring(data, split, images=images)
     fabric = launch(device=device, devices=devices)
-    scores = load(
-        run, device=fabric.device, detector=detector, reweight=reweight, debias=debias, model=imported_model(model)
-    ).evaluate(
-        dataset, task=task, split=split, protocol=protocol, corruption=damage, batch_size=batch_size, fabric=fabric
-    )
+    pages, files = [report / REPORT] if report else [], dataset_files(data) if report else []
+    with claimed(pages, command="evaluate", force=force, inputs=files, source=[run, *files]):
+        scores = load(
+            run, device=fabric.device, detector=detector, reweight=reweight, debias=debias, model=imported_model(model)
+        ).evaluate(
+            dataset,
+            task=task,
+            split=split,
+            protocol=protocol,
+            corruption=damage,
+            batch_size=batch_size,
+            fabric=fabric,
+            report=report,
+        )
+    if report:
+        note(f"wrote {report / REPORT}")
     if fabric.is_global_zero:
         (print_json if as_json else print_scores)(scores)
 

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 import torch
 
 from graphs.core.graph_set import GraphSet
+from graphs.errors import InputError
 from graphs.support.console import progress
 from perturb.corruptions import Corruption
 from sgg.devices import failing_together
+from sgg.evaluation.diagnosis import Diagnosis
 from sgg.evaluation.recall import Recall
 from sgg.prediction.batches import DEFAULT_BATCH_SIZE
 from sgg.prediction.predictor import Predictor
@@ -16,6 +18,9 @@ from sgg.settings.choices import Protocol, Task
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
+
+REPORT = "report.html"
+ONE_PROCESS = "--report needs a single process: leave out --devices, and do not start it with torchrun"
 
 
 def share_of(graphs: GraphSet, fabric: "Fabric | None") -> GraphSet:
@@ -32,9 +37,12 @@ def evaluate(
     batch_size: int = DEFAULT_BATCH_SIZE,
     corruption: Corruption | None = None,
     fabric: "Fabric | None" = None,
+    diagnose: bool = False,
 ) -> Recall:
-    """Match the predictions for `truth` batch by batch, so that none is kept."""
-    recall, mine = Recall(truth, protocol=protocol), share_of(truth, fabric)
+    """Match the predictions for `truth` batch by batch, so that none is kept. `diagnose` gives a `Diagnosis`."""
+    if diagnose and fabric is not None and fabric.world_size > 1:
+        raise InputError(ONE_PROCESS) if fabric.is_global_zero else SystemExit(2)
+    recall, mine = (Diagnosis if diagnose else Recall)(truth, protocol=protocol), share_of(truth, fabric)
     show = fabric is None or fabric.is_global_zero
     with failing_together(fabric):
         stream = predictor.stream(mine, task=task, batch_size=batch_size, corruption=corruption)

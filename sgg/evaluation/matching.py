@@ -40,6 +40,14 @@ def hit_ranks(truth: GraphSet, predicted: GraphSet, *, protocol: Protocol) -> Te
 
     Graph g of `predicted` is the ranked prediction for graph g of `truth`, and equal names have equal numbers.
     """
+    relation, row = hits(truth, predicted, protocol=protocol)
+    return torch.full_like(truth.edge_type, MISSED).scatter_reduce(
+        0, row, rank_in_group(predicted.edge_graph)[relation], "amin"
+    )
+
+
+def hits(truth: GraphSet, predicted: GraphSet, *, protocol: Protocol) -> tuple[Tensor, Tensor]:
+    """All (predicted, true) relations of which the first hits the second."""
     guess, true = _matching_objects(truth, predicted, best_only=protocol == "strict")
     # Follow each predicted relation to the true relations that start at a match of its subject...
     relation, match = join(predicted.edge_index[0], guess)
@@ -49,17 +57,15 @@ def hit_ranks(truth: GraphSet, predicted: GraphSet, *, protocol: Protocol) -> Te
     relation, row = relation[candidate], by_key[row]
     # ...and keep those that also end at a match of its object.
     nodes = len(truth.y)
-    hits = torch.isin(predicted.edge_index[1, relation] * nodes + truth.edge_index[1, row], guess * nodes + true)
-    relation, row = relation[hits], row[hits]
+    is_hit = torch.isin(predicted.edge_index[1, relation] * nodes + truth.edge_index[1, row], guess * nodes + true)
+    relation, row = relation[is_hit], row[is_hit]
     if protocol == "vrd":
         ends = zip(predicted.edge_index[:, relation], truth.edge_index[:, row], strict=True)
         lesser = torch.minimum(
             *(iou(predicted.boxes[ours].double(), truth.boxes[theirs].double()) for ours, theirs in ends)
         )
         relation, row = _one_to_one(relation, row, lesser)
-    return torch.full_like(truth.edge_type, MISSED).scatter_reduce(
-        0, row, rank_in_group(predicted.edge_graph)[relation], "amin"
-    )
+    return relation, row
 
 
 def _one_to_one(relation: Tensor, row: Tensor, overlap: Tensor) -> tuple[Tensor, Tensor]:

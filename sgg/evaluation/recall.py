@@ -46,7 +46,7 @@ class Recall:
             unconstrained: The same graphs, with other relations for the keys without the graph constraint.
             detected: Also note which true objects the boxes cover.
         """
-        images = torch.tensor([self._row_of_id[image_id] for image_id in predicted.image_id])
+        images = self.rows_of(predicted)
         truth = self.truth.select(images)
         _, rows = expand_ranges(self.truth.edge_ptr[images], truth.edge_ptr.diff())
         for row, graphs in enumerate((predicted, unconstrained or predicted)):
@@ -58,9 +58,13 @@ class Recall:
             self.covered = torch.zeros_like(self.truth.y, dtype=torch.bool) if self.covered is None else self.covered
             self.covered[nodes[overlapping(predicted, truth)[1]]] = True
 
+    def rows_of(self, predicted: GraphSet) -> Tensor:
+        """The true graphs of the same ids."""
+        return torch.tensor([self._row_of_id[image_id] for image_id in predicted.image_id])
+
     def task_of(self, predicted: GraphSet) -> Task:
         """What the predictions seem to have been given: the true boxes and labels, the boxes, or neither."""
-        truth = self.truth.select([self._row_of_id[image_id] for image_id in predicted.image_id])
+        truth = self.truth.select(self.rows_of(predicted))
         if not torch.equal(truth.node_ptr, predicted.node_ptr) or not truth.boxes.allclose(predicted.boxes, atol=1):
             return "sgdet"
         return "predcls" if torch.equal(truth.y, predicted.in_vocabulary(truth.vocabulary).y) else "sgcls"

@@ -20,7 +20,8 @@ from graphs.support.console import note, progress, some
 from perturb.corruptions import Corruption
 from perturb.oracle import UPPER_BOUND
 from sgg.devices import pick_device
-from sgg.evaluation.evaluate import evaluate
+from sgg.evaluation.diagnosis import Diagnosis
+from sgg.evaluation.evaluate import REPORT, evaluate
 from sgg.evaluation.leaks import SEEN, marked, unseen
 from sgg.evaluation.recall import Scores
 from sgg.features.cached_encoder import CachedEncoder
@@ -173,11 +174,13 @@ class Run:
         corruption: Corruption | None = None,
         batch_size: int = DEFAULT_BATCH_SIZE,
         fabric: "Fabric | None" = None,
+        report: Path | str | None = None,
     ) -> Scores:
         """Recall on one split, with the keys of `evaluate --json`. The shot subsets follow the run's own counts.
 
         Args:
             task: By default SGCls, or SGDet for a model that finds its own boxes.
+            report: A folder for `report.html`, a page of what goes wrong. The scores then have `causes`.
         """
         whole, task = dataset.require_split(split).require_labels(), task or self.predictor.tasks[0]
         truth = unseen(whole, [self.fingerprints])
@@ -190,10 +193,17 @@ class Run:
             batch_size=batch_size,
             corruption=corruption,
             fabric=fabric,
+            diagnose=report is not None,
         )
         scores = {"task": task, "split": split, SEEN: len(whole) - len(truth), **recall.compute(self.counts(split))}
         scores |= {"corruption": asdict(corruption)} if corruption else {}
-        return scores | {"upper_bound": UPPER_BOUND} if self.description.saw_test_labels else scores
+        scores |= {"upper_bound": UPPER_BOUND} if self.description.saw_test_labels else {}
+        if report is not None and isinstance(recall, Diagnosis):
+            from sgg.evaluation.diagnosis_page import write_report
+
+            scores["causes"] = recall.causes()
+            write_report(recall, scores, Path(report) / REPORT, run=self.folder.path.resolve().name)
+        return scores
 
     def fingerprints(self) -> Fingerprints:
         return self.folder.fingerprints(self.description)
