@@ -1,4 +1,5 @@
 from .evaluation.recall import score_predictions as score_predictions
+from .prediction.predicted import PredictedGraph as PredictedGraph
 from .runs.run import Run as Run
 from .runs.run import load as load
 from .settings.presets import PRESETS as PRESETS

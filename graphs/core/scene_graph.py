@@ -1,5 +1,9 @@
 """One image's scene graph."""
 
+import json
+from collections import Counter
+from collections.abc import Sequence
+from itertools import count
 from typing import TYPE_CHECKING
 
 from torch import Tensor
@@ -10,6 +14,7 @@ from graphs.core.vocabulary import UNLABELLED, Vocabulary
 
 if TYPE_CHECKING:
     import networkx
+    from PIL import Image
 
 
 class SceneGraph(Data):
@@ -32,6 +37,11 @@ class SceneGraph(Data):
     extras: str  # JSON of the keys that only the file knows, or ""
     vocabulary: Vocabulary
 
+    @property
+    def photo(self) -> "Image.Image | None":
+        """For drawing, where the image is no file. It may be reduced, and is no field, so a batch leaves it out."""
+        return getattr(self, "_photo", None)
+
     def labels(self) -> list[str | None]:
         """Each object's name."""
         return [None if label == UNLABELLED else self.vocabulary.objects[label] for label in self.y.tolist()]
@@ -41,6 +51,37 @@ class SceneGraph(Data):
         labels = self.labels()
         rows = zip(*self.edge_index.tolist(), self.edge_type.tolist(), strict=True)
         return [(labels[subject], self.vocabulary.predicates[kind], labels[target]) for subject, target, kind in rows]
+
+    def names(self) -> list[str]:
+        """Each object's label, with a number where several share it: "man 1", "man 2", "hat"."""
+        return numbered([" ".join((label or "?").split()) for label in self.labels()])
+
+    def triplet_scores(self) -> Tensor:
+        """[E] subject score × predicate score × object score: the score that ranks, and that is shown."""
+        return triplet_scores(self.score, self.edge_index, self.edge_score)
+
+    def scored_triplets(self) -> list[tuple[str, str, str, float]]:
+        """`triplets` under `names`, each with its triplet score."""
+        names, predicates = self.names(), [" ".join(predicate.split()) for _, predicate, _ in self.triplets()]
+        rows = zip(*self.edge_index.tolist(), predicates, self.triplet_scores().tolist(), strict=True)
+        return [(names[subject], predicate, names[target], score) for subject, target, predicate, score in rows]
+
+    def to_text(self, *, scores: bool = True) -> str:
+        """A line for each relation, such as "man 2 wearing hat (0.41)", then one for each object that has none."""
+        has_score, related = (~self.edge_score.isnan()).tolist(), set(self.edge_index.flatten().tolist())
+        lines = [
+            " ".join(names) + f" ({score_text(score)})" * (scores and is_scored)
+            for (*names, score), is_scored in zip(self.scored_triplets(), has_score, strict=True)
+        ]
+        return "\n".join(lines + [name for node, name in enumerate(self.names()) if node not in related])
+
+    def to_json(self) -> str:
+        """This graph's line of a graph file, in which each scored relation also has its `triplet_score`."""
+        record = self.to_record()
+        for relation, score in zip(record["relations"], self.triplet_scores().tolist(), strict=True):
+            if "score" in relation:
+                relation["triplet_score"] = score
+        return json.dumps(record, ensure_ascii=False)
 
     def to_networkx(self) -> "networkx.MultiDiGraph":
         """A network whose nodes are the objects' numbers.
@@ -55,3 +96,29 @@ class SceneGraph(Data):
         """The dictionary that this graph's line of a graph file holds."""
         image = self.image_id, self.image_path, self.image_size[0].tolist(), self.split, self.extras
         return graph_record(*image, *row_records(self, self.edge_index))
+
+
+def triplet_scores(score: Tensor, edge_index: Tensor, edge_score: Tensor) -> Tensor:
+    """[E] subject score × predicate score × object score. A score left out is 1."""
+    objects = score.double().nan_to_num(nan=1)
+    return objects[edge_index[0]] * objects[edge_index[1]] * edge_score.double().nan_to_num(nan=1)
+
+
+def numbered(labels: Sequence[str]) -> list[str]:
+    """The labels, with a number where several are the same."""
+    totals = Counter(labels)
+    numbers = {label: count(1) for label in totals}
+
+    def next_name(label: str) -> str:
+        """The next that is not itself a label, as "dog 1" may be."""
+        return next(name for number in numbers[label] if (name := f"{label} {number}") not in totals)
+
+    return [next_name(label) if totals[label] > 1 else label for label in labels]
+
+
+def score_text(score: float) -> str:
+    return f"{score:.2f}" if score >= 0.01 else f"{score:.3f}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from graphs.core.graph_set import GraphSet
+from graphs.core.scene_graph import triplet_scores as triplet_scores
 from graphs.core.vocabulary import Vocabulary, positions, renumber
 
 # The test subsets, by the lowest and highest training count of their triplets.
@@ -17,12 +18,6 @@ _BASE = 2**21  # three indices below it fit one int64
 def triplet_keys(triplets: Tensor) -> Tensor:
     """[T, 3] triplets as [T] integers that sort as the triplets do."""
     return (triplets[:, 0] * _BASE + triplets[:, 1]) * _BASE + triplets[:, 2]
-
-
-def triplet_scores(score: Tensor, edge_index: Tensor, edge_score: Tensor) -> Tensor:
-    """[E] subject score × predicate score × object score. A score left out is 1."""
-    objects = score.double().nan_to_num(nan=1)
-    return objects[edge_index[0]] * objects[edge_index[1]] * edge_score.double().nan_to_num(nan=1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,13 +1,15 @@
 """A whole drawing: the title, the photo, the graph and the legend."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import networkx as nx
+from PIL import Image
 
-from graphs.core.scene_graph import SceneGraph
+from graphs.core.scene_graph import SceneGraph, counted
 from graphs.core.triplets import TripletCounts
 from graphs.drawing.canvas import MUTED, Canvas, Text, new_canvas, shortened
 from graphs.drawing.layout import Rect, Size, lay_out
@@ -27,9 +29,10 @@ MARGIN = 18
 class Drawing:
     """What is shown of one graph."""
 
-    network: nx.MultiDiGraph  # its nodes are numbered from 0
+    network: nx.MultiDiGraph  # its nodes are numbered from 0, and an edge's score is its triplet's
     title: str
     summary: str
+    photo: Image.Image | None = None  # if it is no file
 
     @classmethod
     def of(
@@ -46,6 +49,10 @@ class Drawing:
         marked = marked_network(graph, counts=counts, test_counts=test_counts, truth=truth, top=top)
         is_guess = is_predicted(graph) or truth is not None
         network = _legible_part(marked, only_related=is_guess and len(marked) > FEW_OBJECTS and marked.size() > 0)
+        for subject, target, relation in network.edges(data=True):
+            if relation["score"] is not None:
+                ends = (network.nodes[node]["score"] for node in (subject, target))
+                relation["score"] *= math.prod(score for score in ends if score is not None)
 
         objects = sum(verdict != "missed" for _, verdict in network.nodes(data="verdict"))
         parts = [_amount(objects, graph.num_nodes, "object")]
@@ -58,7 +65,7 @@ class Drawing:
         if truth is not None:
             missed = Counter(verdict for *_, verdict in marked.edges(data="verdict"))["missed"]
             parts.append(f"{truth.num_edges - missed:,} of {truth.num_edges:,} true relations found")
-        return cls(network, graph.image_id if title is None else title, " · ".join(parts))
+        return cls(network, graph.image_id if title is None else title, " · ".join(parts), graph.photo)
 
 
 def draw_graph(
@@ -100,7 +107,7 @@ def picture(drawings: Iterable[Drawing], kind: str, *, titled: bool = True) -> b
             with canvas.moved(MARGIN, height + MARGIN):
                 title_width, title_height = _draw_title(canvas, drawing) if titled else (0, 0)
                 with canvas.moved(0, title_height):
-                    body_width, body_height = _draw_body(canvas, drawing.network)
+                    body_width, body_height = _draw_body(canvas, drawing.network, drawing.photo)
             width, height = max(width, title_width, body_width), height + title_height + body_height + 2 * MARGIN
         return canvas.encoded((width + 2 * MARGIN, height))
 
@@ -112,11 +119,11 @@ def _draw_title(canvas: Canvas, drawing: Drawing) -> Size:
     return max(title.width, summary.width), 42
 
 
-def _draw_body(canvas: Canvas, network: nx.MultiDiGraph) -> Size:
+def _draw_body(canvas: Canvas, network: nx.MultiDiGraph, photo: Image.Image | None) -> Size:
     chips, edges = object_chips(network), edges_in_order(network)
     stress = stresses_zero_shots(network)
     arrows = [relation_arrow(relation, stress=stress) for *_, relation in edges]
-    photo_width, photo_height = draw_photo(canvas, network, chips)
+    photo_width, photo_height = draw_photo(canvas, network, chips, photo)
     layout = lay_out(
         [chip.size for chip in chips],
         [arrow.label.size for arrow in arrows],
@@ -137,8 +144,8 @@ def _draw_body(canvas: Canvas, network: nx.MultiDiGraph) -> Size:
     return max(width, legend[0]), max(graph_height, photo_height + legend[1])
 
 
-def _legend(network: nx.MultiDiGraph) -> Iterator[tuple[Chip, str]]:
-    """A sample and the meaning of each mark that occurs."""
+def _legend(network: nx.MultiDiGraph) -> Iterator[tuple[Chip | None, str]]:
+    """The meaning of each mark that occurs. No sample holds a predicate or a score, which would read as a relation."""
     relations = [relation for *_, relation in network.edges(data=True)]
 
     def sample(predicate: str, **marks: object) -> Chip:
@@ -155,23 +162,25 @@ def _legend(network: nx.MultiDiGraph) -> Iterator[tuple[Chip, str]]:
         if verdict in verdicts:
             yield sample(VERDICT_WORDS[verdict], verdict=verdict), meaning
     if any(relation["score"] is not None for relation in relations):
-        yield sample("on", score=0.9), "score"
+        yield None, "Numbers are scores, from 0 to 1."
     if any("zero_shot" in relation for relation in relations):
-        yield sample("on", count=3), "triplet's count in training"
+        yield None, "n× is the triplet's count in training."
     if stresses_zero_shots(network):
         yield sample("zero-shot", zero_shot=True), "real, but unseen in training"
 
 
-def _draw_legend(canvas: Canvas, entries: Sequence[tuple[Chip, str]], room: float) -> Size:
+def _draw_legend(canvas: Canvas, entries: Sequence[tuple[Chip | None, str]], room: float) -> Size:
     x, y, widest = 0.0, 22.0, 0.0
     for chip, words in entries:
-        meaning, (width, height) = Text(words, 9, MUTED), chip.size
-        if x and x + width + 5 + meaning.width > room:
+        meaning, (width, height) = Text(words, 9, MUTED), chip.size if chip else (0, 0)
+        indent = width + 5 if chip else 0
+        if x and x + indent + meaning.width > room:
             x, y = 0, y + 23
-        chip.draw(canvas, Rect(x, y - height / 2, width, height))
-        canvas.text(meaning, x + width + 5, y)
-        widest = max(widest, x + width + 5 + meaning.width)
-        x += width + meaning.width + 21
+        if chip:
+            chip.draw(canvas, Rect(x, y - height / 2, width, height))
+        canvas.text(meaning, x + indent, y)
+        widest = max(widest, x + indent + meaning.width)
+        x += indent + meaning.width + 16
     return widest, y + 8 if entries else 0
 
 
@@ -193,5 +202,5 @@ def _legible_part(network: nx.MultiDiGraph, *, only_related: bool) -> nx.MultiDi
 
 
 def _amount(shown: int, total: int, noun: str) -> str:
-    whole = f"{total:,} {noun}{'' if total == 1 else 's'}"
+    whole = counted(total, noun)
     return whole if shown == total else f"{shown:,} of {whole}"

@@ -1,14 +1,14 @@
 """How an object and a relation look."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import count, cycle
+from itertools import cycle
 from typing import Any
 
 import networkx as nx
 from matplotlib.colors import to_hex, to_rgb
 
+from graphs.core.scene_graph import numbered, score_text
 from graphs.drawing.canvas import DASHES, INK, MUTED, TINT, Canvas, Text, shortened
 from graphs.drawing.layout import Point, Rect, Size
 
@@ -60,15 +60,8 @@ class Arrow:
 
 def object_names(network: nx.MultiDiGraph) -> dict[int, str]:
     """Each node's label, with a number where several share it."""
-    labels = {node: shortened(label or "?") for node, label in network.nodes(data="label")}
-    totals = Counter(labels.values())
-    numbers = {label: count(1) for label in totals}
-
-    def numbered(label: str) -> str:
-        """The next name that is not itself a label, as "dog 1" may be."""
-        return next(name for number in numbers[label] if (name := f"{label} {number}") not in totals)
-
-    return {node: numbered(label) if totals[label] > 1 else label for node, label in labels.items()}
+    labels = [shortened(label or "?") for _, label in network.nodes(data="label")]
+    return dict(zip(network, numbered(labels), strict=True))
 
 
 def object_chips(network: nx.MultiDiGraph) -> list[Chip]:
@@ -87,8 +80,7 @@ def object_chip(name: str, item: Mapping[str, Any], colour: str) -> Chip:
         )
     if item.get("verdict") == "missed":
         return Chip(Text(name, colour=MUTED), Text(""), "white", MUTED, dashed=True)
-    score = "" if item.get("score") in (None, 1) else f"{item['score']:.2f}"
-    return Chip(Text(name), Text(score, 8, MUTED), _pale(colour), colour)
+    return Chip(Text(name), Text(""), _pale(colour), colour)
 
 
 def stresses_zero_shots(network: nx.MultiDiGraph) -> bool:
@@ -100,7 +92,7 @@ def stresses_zero_shots(network: nx.MultiDiGraph) -> bool:
 def relation_arrow(relation: Mapping[str, Any], *, stress: bool = True) -> Arrow:
     verdict, is_zero_shot = str(relation.get("verdict")), stress and relation.get("zero_shot") is True
     sign, colour = _VERDICTS.get(verdict, ("", INK))
-    remarks = [] if relation.get("score") is None else [f"{relation['score']:.2f}"]
+    remarks = [] if relation.get("score") is None else [score_text(relation["score"])]
     if isinstance(relation.get("count"), int):
         remarks.append(f"{relation['count']:,}×")
     label = Chip(

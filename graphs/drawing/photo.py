@@ -7,6 +7,7 @@ from itertools import chain, count
 from pathlib import Path
 
 import networkx as nx
+from PIL import Image
 
 from graphs.drawing.canvas import DASHES, TINT, Canvas, Text
 from graphs.drawing.layout import Rect, Size
@@ -14,12 +15,12 @@ from graphs.drawing.looks import GREY, Chip
 from graphs.images.reading import read_image
 
 
-def draw_photo(canvas: Canvas, network: nx.MultiDiGraph, chips: Sequence[Chip]) -> Size:
-    """Draw at the origin, larger for more objects, and return the size taken."""
+def draw_photo(canvas: Canvas, network: nx.MultiDiGraph, chips: Sequence[Chip], photo: Image.Image | None) -> Size:
+    """Draw at the origin, larger for more objects, and return the size taken. `photo` stands in for the file."""
     path = Path(network.graph.get("image", ""))
-    image = read_image(path) if path.is_file() else None
+    image = read_image(path) if path.is_file() else photo
     boxes = [box for _, box in network.nodes(data="box")]
-    width, height = image.size if image else _frame(network, boxes)
+    width, height = image.size if image and image is not photo else _frame(network, boxes)
     side = min(max(90 * math.sqrt(len(boxes)), 290), 640)
     scale = min(side / math.sqrt(width * height), 1.4 * side / max(width, height))
     size = width * scale, height * scale

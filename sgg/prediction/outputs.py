@@ -1,31 +1,38 @@
 """What the `predict` command writes, draws and prints."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+import base64
+import json
+import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from graphs.core.graph_set import GraphSet
-from graphs.datasets.graph_file import write_graphs
-from graphs.drawing.figures import write_picture
+import safetensors.torch
+
+from graphs.core.scene_graph import counted, score_text
 from graphs.errors import InputError
 from graphs.images.reading import IMAGE_SUFFIXES
-from graphs.support.console import note
+from graphs.support.console import note, print_table, results
 from graphs.support.file_names import safe_stems
-from sgg.prediction.feature_file import feature_file
-from sgg.prediction.highlights import highlights, print_highlights
-from sgg.prediction.ranking import Prediction
+from graphs.support.files import atomic, relative_path
+from sgg.prediction.feature_file import write_features
+from sgg.prediction.journal import Journal, Place
+from sgg.prediction.predicted import PredictedGraph
 
 GRAPHS_PRINTED = 3
 
 
 class Outputs:
-    def __init__(self, ids: Sequence[str], *, out: Path | None, draw: Path | None, features: Path | None) -> None:
-        self._out, self._features, self._done = out, features, 0
-        self._drawings = (
-            {key: draw / f"{name}.png" for key, name in zip(ids, safe_stems(ids), strict=True)} if draw else {}
-        )
-        self.files = [*filter(None, (out, features)), *self._drawings.values()]
+    """Pictures are drawn at once. The rest waits in a journal, as three fields: for `out`, `as_json` and `features`."""
+
+    def __init__(
+        self, ids: Sequence[str], *, out: Path | None, draw: Path | None, features: Path | None, as_json: bool
+    ) -> None:
+        self._out, self._draw, self._features, self._as_json = out, draw, features, as_json
+        self._folder = out.parent.resolve() if out else None
+        self._stems, self._printed = safe_stems(ids) if draw else [], 0
+        # Journals lie beside this.
+        self.target = out or features or (draw and draw / "drawings")
+        self.kinds = bool(out), bool(features), as_json
         if features and features.suffix != ".npz":
             raise InputError(f"--features {features}: the name must end in .npz, which numpy.load opens")
         if out and out.suffix.lower() in IMAGE_SUFFIXES:
@@ -33,30 +40,64 @@ class Outputs:
         if out and features and out.resolve() == features.resolve():
             raise InputError(f"--out and --features both name {out}")
 
-    def deliver(self, stream: Iterable[Prediction], *, top: int, unconstrained: bool) -> None:
-        shown = self._shown(stream, top, unconstrained)
-        if self._out:
-            write_graphs(shown, self._out)
-            note(f"wrote {self._done} graphs to {self._out}")
-        else:
-            deque(shown, maxlen=0)
-        if self._drawings:
-            note(f"drew {self._done} graphs in {next(iter(self._drawings.values())).parent}")
+    def files(self) -> list[Path]:
+        return list(filter(None, (self._out, self._features, *map(self.picture, range(len(self._stems))))))
 
-    def _shown(self, stream: Iterable[Prediction], top: int, unconstrained: bool) -> Iterator[GraphSet]:
-        """Pass the predictions on, drawing each. They are all printed only if that is their one destination."""
-        with feature_file(self._features) if self._features else nullcontext() as features:
-            for prediction in stream:
-                part = prediction.ranked(top=top, unconstrained=unconstrained)
-                for row, image_id in enumerate(part.image_id):
-                    is_printed = self._done < GRAPHS_PRINTED or not self.files
-                    if is_printed or self._drawings:
-                        drawing = highlights(part.select([row]))
-                    if is_printed:
-                        print_highlights(drawing)
-                    if self._drawings:
-                        write_picture([drawing], self._drawings[image_id])
-                    self._done += 1
-                if features:
-                    features.add(part, *prediction.features_of(part))
-                yield part
+    def picture(self, row: int) -> Path | None:
+        return self._draw and self._draw / f"{self._stems[row]}.png"
+
+    def show(self, row: int, graph: PredictedGraph, *, prints: bool) -> None:
+        """All graphs are printed only if that is their one destination."""
+        if prints and not self._as_json and (self._printed < GRAPHS_PRINTED or not self.target):
+            print_sure(graph)
+            self._printed += 1
+        if path := self.picture(row):
+            from graphs.drawing.figures import write_picture
+
+            write_picture([graph.drawing()], path)
+
+    def fields(self, graph: PredictedGraph) -> list[bytes]:
+        line, tensors = "", b""
+        if self._folder:
+            if "image" in (record := graph.to_record()):
+                record["image"] = relative_path(record["image"], self._folder)
+            line = json.dumps(record, ensure_ascii=False)
+        if self._features:
+            rows = {name: graph[name].contiguous() for name in ("x", "edge_attr", "edge_index")}
+            tensors = base64.b64encode(safetensors.torch.save(rows))
+        return [line.encode(), graph.to_json().encode() if self._as_json else b"", tensors]
+
+    def finish(self, journal: Journal, ids: Sequence[str], places: Sequence[Place], faults: Sequence[str]) -> None:
+        """Write what the journal holds for these images. Without any, no file is written."""
+
+        def column(index: int) -> Iterable[bytes]:
+            return (journal.fields(place)[index] for place in places)
+
+        graphs = counted(len(places), "graph")
+        if 0 < self._printed < len(places):
+            note(f"the terminal shows {self._printed} of {graphs}")
+        if self._out and places:
+            with atomic(self._out) as scratch, scratch.open("wb") as file:
+                file.writelines(line + b"\n" for line in column(0))
+            note(f"wrote {graphs} to {self._out}")
+        if self._features and places:
+            write_features(self._features, ids, (safetensors.torch.load(base64.b64decode(rows)) for rows in column(2)))
+            note(f"wrote a vector for each object and relation to {self._features}")
+        if self._draw and places:
+            note(f"drew {graphs} in {self._draw}")
+        if self._as_json:  # in ASCII, which any locale can print
+            sys.stdout.write('{"graphs": [')
+            sys.stdout.writelines(
+                f"{',' * (row > 0)}\n{json.dumps(json.loads(text))}" for row, text in enumerate(column(1))
+            )
+            print(f'\n], "left_out": {json.dumps(faults)}}}')
+
+
+def print_sure(graph: PredictedGraph) -> None:
+    if rows := [(score_text(score), *names) for *names, score in graph.sure().scored_triplets()]:
+        print_table(["score", "subject", "predicate", "object"], rows, title=graph.image_id)
+    elif graph.num_nodes < 2:
+        results.print(f"{graph.image_id}: no two objects to relate; it has {', '.join(graph.names()) or 'none'}")
+    else:
+        guesses = (f"; the best guess is {line}" for line in graph.to_text().splitlines()[: min(graph.num_edges, 1)])
+        results.print(f"{graph.image_id}: nothing is sure at a --threshold of {graph.threshold:.2g}{''.join(guesses)}")

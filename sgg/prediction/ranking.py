@@ -66,3 +66,23 @@ class Prediction:
         image = self.graphs.node_graph[ends[0]]
         rows = order_in_groups(image, triplet_scores(self.graphs.score, ends, probability))
         return rows[rank_in_group(image[rows]) < top]
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Which relations a user asks for: those of `Prediction.ranked` whose triplet score reaches `threshold`."""
+
+    top: int = DEFAULT_TOP
+    unconstrained: bool = False
+    threshold: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.threshold is not None and not 0 <= self.threshold <= 1:
+            raise InputError(f"threshold is {self.threshold:g}, but a score lies between 0 and 1")
+
+    def __call__(self, prediction: Prediction) -> GraphSet:
+        ranked = prediction.ranked(top=self.top, unconstrained=self.unconstrained)
+        if self.threshold is None:
+            return ranked
+        scores = triplet_scores(ranked.score, ranked.edge_index, ranked.edge_score)
+        return ranked.with_relations((scores >= self.threshold).nonzero()[:, 0])

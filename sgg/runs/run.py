@@ -5,17 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import torch
-from PIL import Image
 
 from graphs.core.graph_set import GraphSet
-from graphs.core.scene_graph import SceneGraph
 from graphs.core.triplets import TripletCounts
 from graphs.datasets.fingerprints import Fingerprints
 from graphs.errors import InputError, nearest_names
-from graphs.images.reading import to_rgb, upright_size, with_image_sizes
+from graphs.images.reading import with_image_sizes
 from graphs.support.console import note, progress, some
 from perturb.corruptions import Corruption
 from perturb.oracle import UPPER_BOUND
@@ -26,12 +24,14 @@ from sgg.evaluation.leaks import SEEN, marked, unseen
 from sgg.evaluation.recall import Scores
 from sgg.features.cached_encoder import CachedEncoder
 from sgg.features.detector import Detector
-from sgg.features.photos import Photo
 from sgg.networks.building import build_network
 from sgg.prediction.batches import DEFAULT_BATCH_SIZE
+from sgg.prediction.calls import predict_images
+from sgg.prediction.predicted import Request
 from sgg.prediction.predictor import Predictor
-from sgg.prediction.ranking import DEFAULT_TOP, Prediction
-from sgg.prediction.sources import one_graph
+from sgg.prediction.ranking import DEFAULT_TOP, Cut, Prediction
+from sgg.prediction.sources import chosen_task
+from sgg.prediction.sure import DEFAULT_THRESHOLD
 from sgg.runs.folder import RunFolder
 from sgg.runs.tensors import rebuilt
 from sgg.settings.choices import Debias, Device, Protocol, Task
@@ -101,68 +101,55 @@ class Run:
 
     def predict(
         self,
-        image: Path | str | Image.Image,
+        image: Any,
         *,
         boxes: Any = None,
-        labels: Sequence[str | None] | None = None,
+        labels: Any = None,
         scores: Any = None,
+        threshold: float | None = None,
         top: int = DEFAULT_TOP,
         unconstrained: bool = False,
         features: bool = False,
-    ) -> SceneGraph:
-        """The graph of one image. Its objects keep the order and pixels of `boxes`; its relations come best first.
+    ) -> Any:
+        """An image's `PredictedGraph`. Its objects keep the order and pixels of `boxes`; its relations come best first.
 
         Args:
+            image: A path, a file's bytes, a PIL image, or an array or tensor in RGB order: [H, W, 3] or [3, H, W], of
+                uint8 or of floats from 0 to 1. A list gives a list, and takes `boxes`, `labels` and `scores` by image.
             boxes: A list, array or tensor of left, top, right, bottom, in pixels of the image as a viewer shows it.
                 Without them, the detector finds the objects.
             labels: The objects' names, for PredCls. The run names those that are `None`.
             scores: Your confidence in each box, which weighs in the ranking.
+            threshold: Keep the relations whose triplet score reaches this. `sure()` then goes by it too.
             top: The most relations to give.
             unconstrained: Allow several predicates for one pair.
             features: Add `x` and `edge_attr`, with one row for each object and each relation.
         """
-        if not isinstance(image, str | Path | Image.Image):
-            raise InputError(f"image must be a path or a PIL image, not {type(image).__name__}; see Image.fromarray")
-        if boxes is None and not (labels is None and scores is None):
-            raise InputError("labels and scores need their boxes; leave all out, and the detector finds the objects")
-        picture, path = (to_rgb(image), None) if isinstance(image, Image.Image) else (None, Path(image))
-        graphs = one_graph(
-            path, picture.size if picture else upright_size(str(path)), [] if boxes is None else boxes, labels, scores
-        )
-        photos, task = [Photo(str(path), picture=picture)], cast(Task, "sgdet" if boxes is None else "predcls")
-        (prediction,) = self._stream(graphs, task=task, features=features, photos=photos)
-        ranked = prediction.ranked(top=top, unconstrained=unconstrained)
-        graph = ranked[0]
-        if features:
-            graph.x, graph.edge_attr = prediction.features_of(ranked)
-        return graph
+        request = Request(Cut(top, unconstrained, threshold), features)
+        return predict_images(self, request, image, boxes=boxes, labels=labels, scores=scores)
 
     def predict_graphs(
         self,
         graphs: GraphSet,
         *,
         task: Task | None = None,
+        threshold: float | None = None,
         top: int = DEFAULT_TOP,
         unconstrained: bool = False,
         batch_size: int = DEFAULT_BATCH_SIZE,
     ) -> Iterator[GraphSet]:
         """The predictions for a dataset's images, batch by batch. Without a `task`, what the graphs give is used."""
-        stream = self.predictions(with_image_sizes(graphs), task=task, batch_size=batch_size)
-        return (prediction.ranked(top=top, unconstrained=unconstrained) for prediction in stream)
+        cut = Cut(top, unconstrained, threshold)
+        stream = self.predictions(with_image_sizes(graphs), task=chosen_task(graphs, task), batch_size=batch_size)
+        return map(cut, progress(stream, "Predicting", total=-(-len(graphs) // batch_size)))
 
-    def predictions(
-        self, graphs: GraphSet, *, task: Task | None, batch_size: int = DEFAULT_BATCH_SIZE, **options: Any
-    ) -> Iterable[Prediction]:
+    def predictions(self, graphs: GraphSet, *, task: Task, **options: Any) -> Iterable[Prediction]:
         """`predict_graphs` before ranking, for graphs of known sizes, with the options of `Predictor.stream`."""
-        if task in ("predcls", "sgcls") and len(graphs) and not len(graphs.y):
-            raise InputError(f"{graphs.source} has no boxes, which {task} needs; without --task, they are detected")
-        if task == "predcls":
-            graphs.require_labels()
-        if not task and len(graphs.y) and (bare := int((graphs.node_ptr.diff() == 0).sum())):
-            note(f"{graphs.source}: {bare} graphs have no boxes, and stay empty; --task sgdet detects in all images")
-        task = task or ("predcls" if len(graphs.y) else "sgdet")
-        stream = self._stream(marked(graphs, self.fingerprints), task=task, batch_size=batch_size, **options)
-        return progress(stream, "Predicting", total=-(-len(graphs) // batch_size))
+        return self._stream(marked(graphs, self.fingerprints), task=task, **options)
+
+    def threshold(self, task: Task) -> float:
+        """The triplet score from which a relation is sure."""
+        return DEFAULT_THRESHOLD
 
     def evaluate(
         self,

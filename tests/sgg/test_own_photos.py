@@ -18,7 +18,6 @@ from sgg.layers import naming
 from sgg.layers.regions import RegionEncoder
 from sgg.models.hiker.hierarchy import Hierarchy
 from sgg.models.vctree.model import ClassPairPrior
-from sgg.prediction.highlights import highlights, print_highlights
 from sgg.training.loop import Loop
 
 
@@ -221,20 +220,6 @@ def test_a_child_keeps_its_parent_s_shape_and_its_taint(toy, tiny, tmp_path):
     sgg.train(replace(toy, source="again"), tmp_path / "child", settings, start_from=tmp_path / "oracle")
 
     assert "upper_bound" in sgg.load(tmp_path / "child").evaluate(toy)
-
-
-def test_what_is_shown_has_the_sure_relations_once_and_the_drawing_s_names(capsys):
-    scores = {"cat": 0.9, "man": 0.9, "Man": 0.8, "hat": 0.9, "dust": 0.05}
-    objects = [{"label": label, "box": [0, 0, 9, 9], "score": score} for label, score in scores.items()]
-    ranked = [(1, 3, 0.9), (3, 1, 0.8), (0, 1, 0.7), (0, 3, 0.2), (2, 3, 0.3), (2, 0, 0.3), (4, 0, 0.9)]
-    relations = [{"subject": first, "predicate": "on", "object": second, "score": p} for first, second, p in ranked]
-
-    drawing = highlights(from_records([{"id": "a", "objects": objects, "relations": relations}]))
-    print_highlights(drawing)
-
-    assert drawing.summary == "4 of 5 objects · the surest 4 of 7 relations"
-    rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()[2:]]
-    assert rows == ["0.73 man 1 on hat", "0.57 cat on man 1", "0.22 man 2 on hat", "0.22 man 2 on cat"]
 
 
 def test_a_new_photo_is_decoded_pooled_and_suppressed_once_and_never_stored(cli, full_run, toy, tmp_path, monkeypatch):

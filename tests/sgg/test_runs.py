@@ -165,6 +165,8 @@ def test_predict_takes_boxes_alone_and_draws_under_safe_names(cli, full_run, toy
         tmp_path / "drawn",
         "--top",
         5,
+        "--threshold",
+        0,
     )
 
     predicted = read_graphs(tmp_path / "out.jsonl")
