@@ -1,18 +1,23 @@
 """What a predicate classifier reads of a pair."""
 
+import torch
 from torch import Tensor, nn
 
 from sgg.data.regions import Regions
-from sgg.layers.averages import Average
+from sgg.layers.averages import Average, Intervened
 from sgg.layers.geometry import PAIR_GEOMETRY_WIDTH, pair_geometry, rivalry
 
 
-class PairEncoder(nn.Module):
+class PairEncoder(Intervened):
     """A model's pair features `[E, in_width]` to what its last layer reads, `[E, width]`.
 
     As published, they pass unchanged. Otherwise this is an MLP that also reads any of: how the
     two boxes lie, both labels' word vectors, the pair's `rivalry`, or how alike the two objects look.
+    A counterfactual pass reads the means of all these. For the labels, `role_shares` [2, classes] gives them: each
+    class's share of the training relations' subjects, and of their objects.
     """
+
+    role_shares: Tensor
 
     def __init__(
         self,
@@ -23,6 +28,7 @@ class PairEncoder(nn.Module):
         rivalry: bool,
         similarity: bool,
         labels: nn.Embedding | None,
+        role_shares: Tensor,
         dropouts: tuple[float, float, float],
     ) -> None:
         super().__init__()
@@ -36,6 +42,7 @@ class PairEncoder(nn.Module):
         self.labels = labels and nn.Sequential(
             labels.requires_grad_(False), nn.Dropout(of_labels), nn.Linear(labels.embedding_dim, 2 * width)
         )
+        self.register_buffer("role_shares", role_shares, persistent=False)
         self.features, self.layers = nn.Sequential(), nn.Sequential()
         if is_mlp:
             # Some pairs train without the model's features, which on little data overfit sooner than the rest.
@@ -47,6 +54,8 @@ class PairEncoder(nn.Module):
     def forward(self, features: Tensor, graph: Regions, labels: Tensor) -> Tensor:
         subject, target = graph.edge_index
         hidden, scene = self.features(features), []
+        if self.mode == "zero":
+            return self.layers(hidden)
         if self.rivalry is not None:
             scene.append(self.rivalry(rivalry(graph, labels)))
         if self.similarity is not None:
@@ -57,6 +66,12 @@ class PairEncoder(nn.Module):
         if self.scene_average is not None:
             hidden = hidden + self.scene_average(sum(scene[1:], scene[0]))
         if self.labels is not None:
-            as_subject, as_object = self.labels(labels).chunk(2, dim=1)
+            embedding, *_, projection = self.labels
+            if self.mode == "replace":
+                roles = projection(self.role_shares @ embedding.weight)
+                subject, target = torch.zeros_like(subject), torch.ones_like(target)
+            else:
+                roles = self.labels(labels)
+            as_subject, as_object = roles.chunk(2, dim=1)
             hidden = hidden + as_subject.index_select(0, subject) + as_object.index_select(0, target)
         return self.layers(hidden)

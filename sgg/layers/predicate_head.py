@@ -1,6 +1,8 @@
 """The predicate classifier that models share."""
 
+import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from sgg.data.knowledge import Knowledge
 from sgg.data.regions import Regions
@@ -12,6 +14,8 @@ from sgg.settings.settings import Settings
 
 def pair_encoder(settings: Settings, knowledge: Knowledge, in_width: int) -> PairEncoder:
     """The `PairEncoder` that a run's settings ask for."""
+    seen, classes = knowledge.train_counts, len(knowledge.vocabulary.objects)
+    roles = torch.zeros(2, classes).scatter_add(1, seen.triplets.T[::2], seen.counts.float().expand(2, -1))
     return PairEncoder(
         in_width,
         settings.predicate_width,
@@ -19,6 +23,7 @@ def pair_encoder(settings: Settings, knowledge: Knowledge, in_width: int) -> Pai
         rivalry=settings.pair_rivalry,
         similarity=settings.pair_similarity,
         labels=label_embedding(knowledge) if settings.pair_labels else None,
+        role_shares=normalize(roles, p=1),
         dropouts=(settings.feature_dropout, settings.label_dropout, settings.dropout),
     )
 

@@ -61,6 +61,7 @@ class PrototypeHead(nn.Module):
 class Dpl(Motifs):
     """Motifs with a `PrototypeHead` as its predicate classifier."""
 
+    chosen_by = ("mR@20", "mR@50", "mR@100")  # recall peaks before the rare predicates' spreads have settled
     head = PrototypeHead
     predicates: PrototypeHead
 

@@ -6,7 +6,7 @@ from torch_geometric.nn import MessagePassing
 
 from sgg.data.knowledge import Knowledge
 from sgg.data.regions import Regions
-from sgg.layers.averages import Average
+from sgg.layers.averages import Average, ZeroBaseline
 from sgg.layers.naming import final_labels
 from sgg.layers.predicate_head import PredicateHead
 from sgg.networks.relation_model import Logits, RelationModel
@@ -46,7 +46,7 @@ class GatedMessages(MessagePassing):
         return gate * state
 
 
-class IterativeMessagePassing(RelationModel):
+class IterativeMessagePassing(RelationModel, ZeroBaseline):
     """Nodes and edges each have a GRU, and exchange `GatedMessages` for three rounds."""
 
     pairs_interact = True
@@ -67,12 +67,13 @@ class IterativeMessagePassing(RelationModel):
         return self.edge_input(features).relu()
 
     def forward(self, graph: Regions) -> Logits:
-        nodes, edges = self.node_gru(self.node_input(graph.x)), self.edge_gru(graph.edge_attr)
+        seen = self.observed(graph)
+        nodes, edges = self.node_gru(self.node_input(seen.x)), self.edge_gru(seen.edge_attr)
         for _ in range(ROUNDS):
             to_nodes, to_edges = self.messages(nodes, edges, graph.edge_index)
             nodes, edges = self.node_gru(to_nodes, nodes), self.edge_gru(to_edges, edges)
         if self.lee is not None:
             nodes = self.lee.nodes(nodes, graph.unit_boxes)
             edges = self.lee.edges(edges, graph.unit_boxes, graph.edge_index)
-        objects = self.object_logits(graph.head_logits, self.objects(nodes))
+        objects = self.object_logits(seen.head_logits, self.objects(nodes))
         return Logits(objects, *self.predicates(edges, graph, final_labels(graph, objects)))

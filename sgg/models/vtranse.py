@@ -49,7 +49,9 @@ class VTransE(RelationModel):
         objects = self.object_logits(head_logits.detach(), self.objects(described))
         labels = final_labels(graph, objects)
         x, _, position = described.tensor_split([self.settings.node_width, -POSITION_WIDTH], dim=1)
-        nodes = self.nodes(torch.cat([x, position, self.labels(labels)], dim=1))
+        is_counterfactual = self.object_average.mode == "replace"  # then the names follow from the means alone
+        named = objects.softmax(dim=1) @ self.labels.weight if is_counterfactual else self.labels(labels)
+        nodes = self.nodes(torch.cat([x, position, named], dim=1))
         if self.lee is not None:
             nodes = self.lee.nodes(nodes, graph.unit_boxes)
 

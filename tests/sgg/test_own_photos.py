@@ -126,12 +126,12 @@ def test_with_the_summed_head_tde_depends_on_neither_the_union_features_nor_freq
 
 
 def test_the_stored_averages_are_exact_means_over_the_training_objects(toy, for_model, tmp_path):
-    sgg.train(toy, tmp_path / "run", for_model("imp"))
+    sgg.train(toy, tmp_path / "run", for_model("vtranse"))
     run = sgg.load(tmp_path / "run")
 
     x = torch.cat([part.features[0] for part in run.predictions(toy.in_split("train"), task="sgcls", features=True)])
 
-    torch.testing.assert_close(run.predictor.network.model.node_input[0].mean, x.mean(dim=0))
+    torch.testing.assert_close(run.predictor.network.model.object_average.mean[: x.size(1)], x.mean(dim=0))
 
 
 def untrained_child(parent, dataset, folder, monkeypatch, **changes):

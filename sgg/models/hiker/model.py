@@ -2,16 +2,17 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import nll_loss, normalize, pad
 from torch_geometric.nn import SimpleConv
 
 from graphs.core.padding import Padding
+from graphs.core.triplets import TripletCounts
 from graphs.core.vocabulary import UNLABELLED
 from sgg.data.inputs import Inputs
 from sgg.data.knowledge import Knowledge
 from sgg.data.regions import Regions
 from sgg.data.targets import Losses, Targets
-from sgg.layers.averages import Average
+from sgg.layers.averages import Average, ZeroBaseline
 from sgg.layers.frequency import FrequencyTable
 from sgg.layers.labels import FromTrainingData
 from sgg.layers.naming import final_labels, label_probabilities
@@ -23,6 +24,7 @@ from sgg.transforms import LEE
 
 ROUNDS = 3
 EPOCHS_BETWEEN_REFINEMENTS = 3
+THINNED_SHARE = 15 / 50  # of the predicates, as on Visual Genome
 
 
 class NodeType(nn.Module):
@@ -62,15 +64,17 @@ class Refinement(FromTrainingData):
         self.matrix.lerp_(normalize(normalize(self.confusions, p=1) + own, p=1), 0.1)
 
 
-class Hiker(RelationModel):
+class Hiker(RelationModel, ZeroBaseline):
     """Objects, pairs, object classes and predicate classes exchange messages; class nodes are copied for each image.
 
     Its logits are log-probabilities: a class's is its group's, plus its subgroup's in that, plus its own in that.
     """
 
+    chosen_by = ("mR@20", "mR@50", "mR@100")
     pairs_interact = True
     logit_copies = 14
     most_names = 3000  # the knowledge graph has weights for each pair of them
+    thinning: Tensor
 
     def __init__(self, settings: Settings, knowledge: Knowledge) -> None:
         super().__init__(settings, knowledge)
@@ -89,6 +93,7 @@ class Hiker(RelationModel):
         self.lee = LEE(width, width) if settings.lee else None
         self.refinement = Refinement(self.predicate_tree.classes)
         self.frequency = FrequencyTable(knowledge.train_counts) if settings.frequency_bias else None
+        self.register_buffer("thinning", thinning_weights(knowledge.train_counts), persistent=False)
 
     def finish_epoch(self, epoch: int) -> None:
         if epoch % EPOCHS_BETWEEN_REFINEMENTS == 0:
@@ -96,13 +101,14 @@ class Hiker(RelationModel):
         self.refinement.confusions.zero_()
 
     def forward(self, graph: Regions) -> Logits:
-        features = self.encoder(graph.edge_attr, graph, final_labels(graph, graph.head_logits))
-        objects, pairs = self.objects.input(self.node_average(graph.x)), self.pairs.input(features)
+        seen = self.observed(graph)
+        features = self.encoder(seen.edge_attr, graph, final_labels(graph, graph.head_logits))
+        objects, pairs = self.objects.input(self.node_average(seen.x)), self.pairs.input(features)
         if self.lee is not None:
             objects = self.lee.nodes(objects, graph.unit_boxes)
             pairs = self.lee.edges(pairs, graph.unit_boxes, graph.edge_index)
         guess = 0 if self.first_guess is None else self.predicate_tree.scores_of(self.first_guess(features))
-        object_scores, pair_scores, pairs = self._reason(objects, pairs, guess, graph)
+        object_scores, pair_scores, pairs = self._reason(objects, pairs, guess, seen)
 
         of_objects = self.object_tree.log_probabilities(object_scores)
         object_logits = of_objects[:, : self.object_tree.classes]
@@ -119,9 +125,12 @@ class Hiker(RelationModel):
         self.refinement.count(logits.predicates.detach(), targets.predicates)
         of_objects = self.object_tree.group_loss(logits.inner["of_objects"], targets.y.clamp(min=0))
         of_pairs = self.predicate_tree.group_loss(logits.inner["of_pairs"], targets.predicates)
+        of_leaves = nll_loss(logits.predicates, targets.predicates, reduction="none")
+        weights, per_relation = self.thinning[targets.predicates], self.settings.loss == "dnorm"
         return {
             "object_groups": targets.node_mean(of_objects, graph.y == UNLABELLED),
-            "predicate_groups": targets.pair_mean(of_pairs, per_relation=self.settings.loss == "dnorm"),
+            "predicates": targets.pair_mean(weights * of_leaves, per_relation=per_relation),
+            "predicate_groups": targets.pair_mean(weights * of_pairs, per_relation=per_relation),
         }
 
     def _reason(
@@ -156,6 +165,16 @@ class Hiker(RelationModel):
             object_bridge = torch.where(graph.y[:, None] == UNLABELLED, object_scores.softmax(dim=1), first_bridge)
             pair_bridge = pair_scores.softmax(dim=1)
         return object_scores, pair_scores, pairs
+
+
+def thinning_weights(seen: TripletCounts) -> Tensor:
+    """[1 + predicates] loss weights that equal, on average, cutting the commonest predicates down to one count.
+
+    The relations' mean weight stays 1, as is that of "no relation", whose pairs are drawn in proportion to them.
+    """
+    counts = torch.bincount(seen.triplets[:, 1], seen.counts.float(), minlength=len(seen.vocabulary.predicates))
+    kept = counts.clamp(max=counts[counts > 0].quantile(1 - THINNED_SHARE))
+    return pad(kept / counts.clamp(min=1) * counts.sum() / kept.sum(), (1, 0), value=1)
 
 
 def _across(bridge: Tensor, padding: Padding, from_rows: Tensor, from_classes: Tensor) -> tuple[Tensor, Tensor]:
