@@ -66,9 +66,8 @@ class PairEncoder(Intervened):
         if self.scene_average is not None:
             hidden = hidden + self.scene_average(sum(scene[1:], scene[0]))
         if self.labels is not None:
-            embedding, *_, projection = self.labels
             if self.mode == "replace":
-                roles = projection(self.role_shares @ embedding.weight)
+                roles = self.role_shares @ self.labels(torch.arange(self.role_shares.size(1), device=labels.device))
                 subject, target = torch.zeros_like(subject), torch.ones_like(target)
             else:
                 roles = self.labels(labels)
