@@ -7,5 +7,6 @@ from .datasets.graph_file import read_graphs as read_graphs
 from .datasets.graph_file import write_graphs as write_graphs
 from .datasets.loading import load_dataset as load_dataset
 from .datasets.networks import from_networkx as from_networkx
+from .datasets.search import find as find
 from .errors import InputError as InputError
 from .text.word_vectors import embed_names as embed_names

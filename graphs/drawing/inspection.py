@@ -1,4 +1,4 @@
-"""The `inspect` command: choosing graphs, and writing them as a picture, a page or GraphML."""
+"""Choosing graphs for `inspect`, and writing them, or what `find` found, as a picture, a page or GraphML."""
 
 import base64
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,6 +14,7 @@ from graphs.core.vocabulary import UNLABELLED
 from graphs.datasets.counts import seen_counts
 from graphs.datasets.graphml import write_graphml
 from graphs.datasets.loading import dataset_files, load_dataset, read_dataset
+from graphs.datasets.search import Match, Pattern
 from graphs.datasets.splits import with_splits
 from graphs.drawing.figures import Drawing, picture, write_picture
 from graphs.drawing.looks import object_names
@@ -80,6 +81,21 @@ def inspect_graphs(
                 write_picture(drawings, out)
     others = "; --id, --split and --limit choose others" if len(chosen) < len(candidates) and not ids else ""
     note(f"wrote {len(chosen):,} of {len(graphs):,} graphs to {out}{others}")
+
+
+def write_matches(
+    shown: Sequence[tuple[Match, GraphSet]], patterns: Sequence[Pattern], out: Path, *, data: Path, summary: str
+) -> None:
+    """The page of `find`: each match with its `evidence`."""
+    if shown:
+        _check_images(GraphSet.concatenate([graph for _, graph in shown]))
+    drawings = (
+        replace(Drawing.of(replace(graph, extras=[""])[0], top=len(patterns)), summary=f"score {match.score:.2f}")
+        for match, graph in progress(shown, "Drawing")
+    )
+    slots = (slot for pattern in patterns for slot in zip(pattern.words, pattern.names, strict=True))
+    meanings = [f"“{word}” matches {', '.join(names)}." for word, names in slots if names and names != [word]]
+    write_text(out, _page(drawings, data, " ".join([f"{summary}.", *dict.fromkeys(meanings)])))
 
 
 def _completed(graphs: GraphSet, true: GraphSet) -> GraphSet:

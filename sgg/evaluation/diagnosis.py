@@ -18,6 +18,7 @@ OUTCOMES = ("found", "box_not_found", "object_misnamed", "pair_ranked_too_low", 
 FOUND, NO_BOX, MISNAMED, TOO_LOW, CONFUSED, TWIN = range(len(OUTCOMES))
 THRESHOLDS = torch.arange(101, dtype=torch.double) / 100
 DETAIL_K, WORST = 20, 8
+FEWEST_KEPT = 10  # a share of fewer relations is noise
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,8 @@ class Diagnosis(Recall):
     def by_threshold(self) -> tuple[Tensor, Tensor, Tensor]:
         """At each of `THRESHOLDS`: R@100, the relations kept in an image, and the percentage of those annotated."""
         recall = _reaching(self._hit_scores, self._weights())
-        return recall, self._kept / len(self.truth), 100 * self._kept_annotated / self._kept
+        annotated = (100 * self._kept_annotated / self._kept).masked_fill(self._kept < FEWEST_KEPT, torch.nan)
+        return recall, self._kept / len(self.truth), annotated
 
     def _weights(self) -> Tensor:
         """[E] the points of recall that each true relation is worth."""

@@ -1,5 +1,6 @@
 import random
 import re
+from math import nan
 from types import SimpleNamespace
 
 import pytest
@@ -69,7 +70,7 @@ def test_a_threshold_keeps_the_scores_that_reach_it(street):
 
     assert recall == pytest.approx([70, 70, 60, 60, 10, 0])
     assert kept == [12, 12, 11.5, 11.5, 1, 0]
-    assert annotated[:5] == pytest.approx([300 / 24, 300 / 24, 200 / 23, 200 / 23, 50])
+    assert annotated == pytest.approx([300 / 24, 300 / 24, 200 / 23, 200 / 23, nan, nan], nan_ok=True)
 
 
 def test_one_right_name_among_the_boxes_that_cover_an_object_is_enough():
