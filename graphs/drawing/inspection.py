@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from graphs.core.graph_set import GraphSet
+from graphs.core.scene_graph import score_text
 from graphs.core.triplets import TripletCounts
 from graphs.core.vocabulary import UNLABELLED
 from graphs.datasets.counts import seen_counts
@@ -90,7 +91,9 @@ def write_matches(
     if shown:
         _check_images(GraphSet.concatenate([graph for _, graph in shown]))
     drawings = (
-        replace(Drawing.of(replace(graph, extras=[""])[0], top=len(patterns)), summary=f"score {match.score:.2f}")
+        replace(
+            Drawing.of(replace(graph, extras=[""])[0], top=len(patterns)), summary=f"score {score_text(match.score)}"
+        )
         for match, graph in progress(shown, "Drawing")
     )
     slots = (slot for pattern in patterns for slot in zip(pattern.words, pattern.names, strict=True))
@@ -183,5 +186,11 @@ def _page(drawings: Iterable[Drawing], data: Path, summary: str, *, marked: bool
         for drawing in drawings
     ]
     return render_page(
-        "graphs", "inspection.html", name=data.resolve().name, summary=summary, marked=marked, sections=sections
+        "graphs",
+        "inspection.html",
+        name=data.resolve().name,
+        summary=summary,
+        marked=marked,
+        score_text=score_text,
+        sections=sections,
     )

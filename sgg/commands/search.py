@@ -33,6 +33,7 @@ def find(
 ) -> None:
     """List the images whose graphs hold given triplets, best first."""
     from graphs import InputError
+    from graphs.core.scene_graph import score_text
     from graphs.datasets.loading import dataset_files, read_dataset
     from graphs.datasets.search import evidence, read_patterns, search, words_of
     from graphs.drawing.inspection import LIMITS, write_matches
@@ -78,7 +79,7 @@ def find(
     results.print(summary, soft_wrap=True)
     rows = [
         (
-            f"{match.score:.2f}",
+            score_text(match.score),
             match.id,
             "; ".join(" ".join(name or "?" for name in row) for row in graph[0].triplets()),
         )
