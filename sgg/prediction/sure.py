@@ -12,7 +12,7 @@ from graphs.core.graph_set import GraphSet
 from graphs.core.segments import order_in_groups
 from graphs.core.triplets import triplet_scores
 
-DEFAULT_THRESHOLD = 0.1
+DEFAULT_THRESHOLD = 0.02
 MOST_ALIKE = 2  # relations with the same three names
 SURE_OBJECT = 0.12  # a detection with a lower score is a guess
 SAME_THING = 0.6  # the IoU from which two detections show one thing, whatever their names
