@@ -20,7 +20,7 @@ from sgg.features.photos import Photo, photos_of
 VARIANTS = {"neither": {"norm": "none", "lee": False}, "NRM and LEE": {"norm": "nrm", "lee": True}}
 
 
-def main(data: Path, model: str = "motifs", repeats: int = 21) -> None:
+def main(data: Path, model: str = "open", repeats: int = 21) -> None:
     graphs = load_dataset(data).require_split("train")
     graphs = with_image_sizes(graphs.select(range(min(len(graphs), 80))))
     rigs = {name: Rig(graphs, Settings().updated({"model": model, **changes})) for name, changes in VARIANTS.items()}

@@ -17,7 +17,9 @@ from sgg.runs.folder import RunFolder
 from sgg.settings.model_table import model_class
 from sgg.settings.settings import Settings
 from sgg.training.augmentation import fill_bank, perturbation_for
-from sgg.training.examples import Examples
+from sgg.training.batches.examples import Examples
+from sgg.training.batches.mixture import Mixture
+from sgg.training.batches.schedule import Schedule
 from sgg.training.origin import Origin
 from sgg.training.train import fresh_step
 
@@ -30,7 +32,8 @@ class Rig:
         names = len(graphs.vocabulary.objects) + len(graphs.vocabulary.predicates)
         vectors = torch.nn.functional.normalize(torch.randn(names, 200))
         knowledge = Knowledge.of(replace(graphs, split=["train"] * len(graphs)), vectors)
-        origin = Origin(RunFolder("never-written"))
+        origin, mixture = Origin(RunFolder("never-written")), Mixture.of(replace(graphs, split=["train"] * len(graphs)))
+        settings = origin.fitted(settings, graphs)
         encoder, self.device = origin.encoder(settings, fabric.device), fabric.device
         self.source = CachedEncoder(encoder)
         self.source.warm(photos_of(graphs))
@@ -41,7 +44,14 @@ class Rig:
         if self.step.gan:
             fill_bank(self.step.gan, graphs, self.source)
         perturbation = perturbation_for(graphs, knowledge, settings)
-        self.examples = Examples(graphs, settings, model_class(settings.model), self.source, perturbation)
+        self.examples = Examples(
+            Schedule(graphs, settings, mixture.visits(graphs)),
+            model_class(settings.model),
+            self.source,
+            perturbation,
+            mixture.datasets(graphs),
+            mixture.annotated(knowledge.vocabulary),
+        )
         self.predictor = Predictor(self.step.network, knowledge, self.source)
 
     def stepper(self, *, steps: int = 1, cold: bool = False) -> Callable[[], None]:

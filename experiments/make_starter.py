@@ -19,7 +19,13 @@ def main(run: Path, out: Path, force: Force = False) -> None:
     halved = {name: tensor.half() if tensor.is_floating_point() else tensor for name, tensor in weights.items()}
     with atomic_folder(out, force=force, inputs=list(run.iterdir()), last="run.json") as scratch:
         write_tensors(RunFolder(scratch).weights, halved, notes)
-        for name in ("run.json", "knowledge.safetensors", "fingerprints.safetensors", "metrics.jsonl"):
+        for name in (
+            "run.json",
+            "knowledge.safetensors",
+            "fingerprints.safetensors",
+            "metrics.jsonl",
+            "thresholds.json",
+        ):
             shutil.copyfile(run / name, scratch / name)
 
 

@@ -47,7 +47,7 @@ class BoxPredictor(nn.Module):
         turns = rank_in_group(perturbed.node_graph[changed])
         for turn in turns.unique():
             nodes = changed[turns == turn]
-            scale = perturbed.image_size[perturbed.node_graph[nodes]].repeat(1, 2)
+            scale = perturbed.frame[perturbed.node_graph[nodes]].repeat(1, 2)
             boxes = perturbed.boxes.index_copy(0, nodes, self(perturbed, nodes).clamp(0, 1) * scale)
             perturbed = replace(perturbed, boxes=boxes)
         return perturbed

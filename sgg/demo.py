@@ -13,10 +13,11 @@ from graphs.support.files import require_empty_folder
 from perturb import make_perturbation
 from sgg.evaluation.report import score_title
 from sgg.runs.run import Run, load
+from sgg.settings.choices import DETR
 from sgg.settings.settings import Settings
 from sgg.training.train import train
 
-SETTINGS = {"vectors": "hf:sentence-transformers/all-MiniLM-L6-v2", "image_side": 224}
+SETTINGS = {"backbone": "facebook/dinov2-small", "detector": DETR, "image_side": 224, "model": "motifs"}
 VARIANTS = {
     "baseline": {"augment": "none", "norm": "none", "lee": False},
     "full": {"augment": "graphn", "norm": "nrm", "lee": True},

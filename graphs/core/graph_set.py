@@ -138,8 +138,17 @@ class GraphSet(Sequence[SceneGraph]):
 
     @property
     def unit_boxes(self) -> Tensor:
-        """[N, 4] the boxes in fractions of their images, whose sizes must be known, clipped."""
-        return to_unit(self.boxes, self.image_size[self.node_graph])
+        """[N, 4] the boxes in fractions of their `frame`, clipped."""
+        return to_unit(self.boxes, self.frame[self.node_graph])
+
+    @property
+    def frame(self) -> Tensor:
+        """[G, 2] each image's size. Where none is known, the boxes' far corner: no box is clipped."""
+        if self.image_size.all():
+            return self.image_size.float()
+        rows = self.node_graph[:, None].expand(-1, 2)
+        reach = torch.ones(len(self), 2).scatter_reduce(0, rows, self.boxes[:, 2:], "amax")
+        return torch.where(self.image_size > 0, self.image_size, reach)
 
     @property
     def triplets(self) -> Tensor:

@@ -11,7 +11,7 @@ from graphs.datasets.splits import with_splits, with_validation
 from graphs.errors import InputError
 from graphs.formats.table import FORMATS, Published, recognise
 from graphs.images.finding import with_images_from, with_images_nearby
-from graphs.images.reading import with_true_sizes
+from graphs.images.reading import with_present_images, with_true_sizes
 
 GRAPH_FILE = "graphs.jsonl"
 
@@ -53,14 +53,22 @@ def read_dataset(path: Path | str, *, images: Path | str | None = None) -> Graph
     return refuse_oversized(published.format.to_pixels(graphs))
 
 
-def load_dataset(path: Path | str, *, images: Path | str | None = None, transform: Any = None) -> GraphSet:
-    """`read_dataset`, with a split for every graph. A PyG `transform` changes each graph that is taken out of it."""
-    return replace(with_splits(read_dataset(path, images=images)), transform=transform)
+def load_dataset(
+    path: Path | str, *, images: Path | str | None = None, without_missing_images: bool = False, transform: Any = None
+) -> GraphSet:
+    """`read_dataset`, with a split for every graph.
+
+    Args:
+        without_missing_images: Take a graph whose image is not on disk as one without a photo.
+        transform: A PyG transform, for each graph that is taken out of the dataset.
+    """
+    graphs = replace(with_splits(read_dataset(path, images=images)), transform=transform)
+    return with_present_images(graphs) if without_missing_images else graphs
 
 
-def load_for_scoring(path: Path, split: str, *, images: Path | None = None) -> GraphSet:
+def load_for_scoring(path: Path, split: str, **options: Any) -> GraphSet:
     """`load_dataset`. To score `val` where there is none, it is taken from train as training takes it."""
-    dataset = load_dataset(path, images=images)
+    dataset = load_dataset(path, **options)
     return with_validation(dataset) if split == "val" else dataset
 
 

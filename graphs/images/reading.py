@@ -113,7 +113,7 @@ def with_true_sizes(graphs: GraphSet, *, keep_stated: bool = False, wrong_share:
 
 def _checked_size(path: str, width: int, height: int) -> tuple[int, int]:
     if not path:
-        raise InputError("names no image")
+        return width, height
     size = upright_size(path)
     if width not in (0, size[0]) or height not in (0, size[1]):
         raise InputError(_other_size(path, (width, height), size))
@@ -154,8 +154,25 @@ def _opened(file: Path | str | bytes) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise too_large from None
     except FileNotFoundError:
-        raise InputError(f"{path}: no such image; --images says where a dataset's images are") from None
+        raise InputError(
+            f"{path}: no such image; --images says where they are, and --without-missing-images does without"
+        ) from None
     except UnidentifiedImageError:
         raise InputError(f"{path}: not an image, or empty") from None
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:  # the last three are libheif's
         raise InputError(f"{path}: unreadable image: {error}") from None
+
+
+def require_images(graphs: GraphSet, reason: str) -> GraphSet:
+    """This set, if every graph names an image."""
+    if "" in graphs.image_path:
+        raise InputError(f"{graphs.place(graphs.image_path.index(''))}: names no image, {reason}")
+    return graphs
+
+
+def with_present_images(graphs: GraphSet) -> GraphSet:
+    """A graph whose image is not on disk becomes a graph without one."""
+    paths = [path if Path(path).is_file() else "" for path in graphs.image_path]
+    if lost := paths.count("") - graphs.image_path.count(""):
+        note(f"{graphs.source}: {lost:,} of {len(graphs):,} graphs go without their missing images")
+    return replace(graphs, image_path=paths)

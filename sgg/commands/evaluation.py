@@ -17,9 +17,11 @@ from sgg.commands.options import (
     ProtocolOption,
     Reweight,
     RunPath,
+    RunVectors,
     ScoredSplit,
 )
 from sgg.settings.choices import (
+    NameSource,
     Task,
 )
 
@@ -35,6 +37,8 @@ def evaluate(
         typer.Option(help="SGCls, the default, is given the boxes; PredCls also the labels; SGDet neither."),
     ] = None,
     split: ScoredSplit = "test",
+    vocabulary: Annotated[NameSource, typer.Option(help="Whose names to choose among.")] = "run",
+    vectors: RunVectors = None,
     corruption: Annotated[str | None, typer.Option(metavar="NAME", help=options.CORRUPTION_HELP)] = None,
     severity: Annotated[int | None, typer.Option(min=1, max=5, help="Of the corruption; 5 if not given.")] = None,
     reweight: Reweight = 0,
@@ -45,6 +49,7 @@ def evaluate(
     batch_size: BatchSize = 8,
     seed: options.Seed = 0,
     images: options.Images = None,
+    without_missing_images: options.WithoutMissing = False,
     device: DeviceOption = "auto",
     devices: Devices = 1,
     report: Annotated[Path | None, typer.Option(metavar="DIR", help="Write a page of what goes wrong here.")] = None,
@@ -67,16 +72,23 @@ def evaluate(
     if report and devices > 1:
         raise InputError(ONE_PROCESS)
     damage = None if corruption is None else Corruption(corruption, severity or 5, seed)
-    dataset = load_for_scoring(data, split, images=images)
+    dataset = load_for_scoring(data, split, images=images, without_missing_images=without_missing_images)
     fabric = launch(device=device, devices=devices)
     pages, files = [report / REPORT] if report else [], dataset_files(data) if report else []
     with claimed(pages, command="evaluate", force=force, inputs=files, source=[run, *files]):
         scores = load(
-            run, device=fabric.device, detector=detector, reweight=reweight, debias=debias, model=imported_model(model)
+            run,
+            device=fabric.device,
+            detector=detector,
+            reweight=reweight,
+            debias=debias,
+            model=imported_model(model),
+            vectors=vectors,
         ).evaluate(
             dataset,
             task=task,
             split=split,
+            vocabulary=vocabulary,
             protocol=protocol,
             corruption=damage,
             batch_size=batch_size,

@@ -22,3 +22,6 @@ DetectorOption = Annotated[
 Reweight = Annotated[float, typer.Option(metavar="X", help="Favour rare predicates: 1 to 3 are usual.")]
 DebiasOption = Annotated[Debias, typer.Option(help="Subtract what the model would say without looking.")]
 OwnModel = Annotated[str | None, typer.Option("--model", metavar="MODULE:CLASS", help="For a run of your own model.")]
+RunVectors = Annotated[
+    str | None, typer.Option("--vectors", help="For new names, if the run's word vectors were a file.")
+]

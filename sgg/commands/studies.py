@@ -41,6 +41,7 @@ def robustness(
 ) -> None:
     """Evaluate runs on clean and corrupted images. After an interruption, the same command goes on."""
     from graphs.datasets.loading import dataset_files, load_for_scoring
+    from graphs.images.reading import require_images
     from graphs.support.outputs import claimed
     from sgg import load
     from sgg.evaluation.leaks import SEEN, unseen
@@ -57,7 +58,7 @@ def robustness(
         loaded = [(str(path), load(path, device=device, model=imported_model(model))) for path in runs]
         if not task and any(run.predictor.tasks == ("sgdet",) for _, run in loaded):
             plan = replace(plan, tasks=["sgdet"])
-        whole = load_for_scoring(data, split, images=images).require_split(split)
+        whole = require_images(load_for_scoring(data, split, images=images).require_split(split), "to corrupt")
         truth = unseen(whole, [run.fingerprints for _, run in loaded])
         if not len(truth.edge_type):
             raise InputError(f"{truth.source}: the {split} split has no relation to find")
@@ -109,7 +110,9 @@ def fidelity(
 @app.command()
 def experiment(
     file: Annotated[Path, typer.Argument(metavar="FILE.toml", help="Variants, seeds and evaluations.")],
-    data: Annotated[Path, typer.Option(metavar="DATA", help="A graph file or a dataset's folder.")],
+    data: Annotated[
+        list[Path], typer.Option(metavar="DATA", help="A dataset. Repeat it: the others add training graphs.")
+    ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="For runs and reports. Experiments may share it.")],
     preset: Annotated[Preset | None, typer.Option(help="In place of the file's.")] = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings for every variant.")] = None,
@@ -144,16 +147,17 @@ def experiment(
     plan = Experiment.read(file, preset=preset, overrides=overrides, seeds=seed or ())
     plan = replace(plan, split=split or plan.split, folds=None if split else folds or plan.folds)
     names = report_names(file.stem, plan, is_selection=bool(only or seed))
-    files, source = [out / name for name in names], [file, *dataset_files(data)]
+    files, source = [out / name for name in names], [file, *(part for path in data for part in dataset_files(path))]
     with claimed(files, command="experiment", force=force, inputs=[*source, config or file], source=source):
-        variants, dataset = plan.only(only or ()), load_dataset(data, images=images)
+        variants, dataset = plan.only(only or ()), load_dataset(data[0], images=images)
+        others = list(map(load_dataset, data[1:]))
         laboratory = (
-            Folds(dataset, out, count=plan.folds, device=device)
+            Folds(dataset, out, count=plan.folds, others=others, device=device)
             if plan.folds
-            else Laboratory(dataset, out, split=plan.split, device=device)
+            else Laboratory(dataset, out, split=plan.split, others=others, device=device)
         )
         rows = laboratory.run(variants)
-        scored = f"{laboratory.held_out.description} ({data.resolve().name})"
+        scored = f"{laboratory.held_out.description} ({data[0].resolve().name})"
         write_report(files, plan, rows, scored=scored)
     print_experiment(plan, rows)
     note(f"wrote {', '.join(names)} in {out}")

@@ -12,7 +12,7 @@ from sgg.commands.options import (
     Devices,
 )
 from sgg.settings.choices import (
-    DEFAULT_DETECTOR,
+    DETR,
     Augment,
     Loss,
     Norm,
@@ -38,13 +38,19 @@ def demo(
 
 @app.command()
 def train(
-    data: options.Data,
+    data: Annotated[
+        list[Path], typer.Argument(metavar="DATA...", help="The first gives the validation split; others add examples.")
+    ],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write.")],
-    preset: Annotated[Preset | None, typer.Option(help="`default` suits a CPU; `paper` needs a GPU.")] = None,
+    preset: Annotated[
+        Preset | None, typer.Option(help="`default` and `accurate` suit a CPU; `paper` needs a GPU.")
+    ] = None,
     start_from: Annotated[
         Path | None, typer.Option("--from", metavar="RUN", help="Fine-tune this run, or `starter`, with its settings.")
     ] = None,
-    config: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings that change the preset.")] = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE.toml|RUN", help="Settings that change the preset, or a run's.")
+    ] = None,
     model: Annotated[str | None, typer.Option(help="A name of docs/models.md, or MODULE:CLASS.")] = None,
     task: Annotated[TrainedTask | None, typer.Option(help="`sgdet` fine-tunes --from on detected boxes.")] = None,
     augment: Annotated[Augment | None, typer.Option(help="`gan` and the names after it train the GAN.")] = None,
@@ -62,6 +68,7 @@ def train(
     seed: Annotated[int | None, typer.Option(help="Seed of all that is random; 0 if not given.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out, if there is one.")] = False,
     images: options.Images = None,
+    without_missing_images: options.WithoutMissing = False,
     force: options.Force = False,
     device: DeviceOption = "auto",
     devices: Devices = 1,
@@ -71,7 +78,7 @@ def train(
     from graphs import InputError, load_dataset
     from sgg.runs.folder import RunFolder
     from sgg.settings.model_table import imported_model
-    from sgg.settings.settings import read_toml
+    from sgg.settings.settings import LOCAL, read_toml
 
     imported_model(model)
     if preset and start_from:
@@ -81,6 +88,8 @@ def train(
         settings = RunFolder(out).description().settings
     elif start_from:
         settings = RunFolder.find(start_from).description().handed_down
+    if config and RunFolder.find(config).exists():
+        settings, config = RunFolder.find(config).description().settings, None
     given = {
         **{"model": model, "task": task, "augment": augment, "fraction": fraction, "top_k": top_k, "alpha": alpha},
         **{"resample": resample, "norm": norm, "lee": lee, "loss": loss, "backbone": backbone, "detector": detector},
@@ -88,15 +97,24 @@ def train(
     }
     given = {name: value for name, value in given.items() if value is not None}
     settings = settings.layered({str(config): read_toml(config) if config else {}, "options": given})
-    dataset = load_dataset(data, images=images)
-    sgg.train(dataset, out, settings, start_from=start_from, resume=resume, device=device, devices=devices, force=force)
+    if not (start_from or resume) and (
+        local := [name for name in ("vectors", "backbone", "detector") if getattr(settings, name).startswith(LOCAL)]
+    ):
+        raise InputError(f"--config: that run's {local[0]} was a file or folder of its own; name it with --{local[0]}")
+    datasets = [
+        load_dataset(path, images=images if path is data[0] else None, without_missing_images=without_missing_images)
+        for path in data
+    ]
+    sgg.train(
+        datasets, out, settings, start_from=start_from, resume=resume, device=device, devices=devices, force=force
+    )
 
 
 @app.command()
 def train_detector(
     data: options.Data,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
-    detector: Annotated[str, typer.Option(help="The Hugging Face detector to start from.")] = DEFAULT_DETECTOR,
+    detector: Annotated[str, typer.Option(help="The Hugging Face detector to start from.")] = DETR,
     epochs: Annotated[int, typer.Option(min=1, help="Passes over the training split.")] = 10,
     side: Annotated[int, typer.Option(min=32, max=2048, help="The most pixels on an image's short side.")] = 480,
     learning_rate: Annotated[float, typer.Option(help="Of the transformer. The class head learns faster.")] = 5e-5,

@@ -32,7 +32,7 @@ class Mirror:
         flipped[graphs.node_graph[(labels == UNLABELLED) & (graphs.y != UNLABELLED)]] = False
         flipped[graphs.edge_graph[predicates == UNLABELLED]] = False
         left, top, right, bottom = graphs.boxes.unbind(dim=1)
-        width, on_nodes = graphs.image_size[graphs.node_graph, 0], flipped[graphs.node_graph]
+        width, on_nodes = graphs.frame[graphs.node_graph, 0], flipped[graphs.node_graph]
         boxes = torch.stack([width - right, top, width - left, bottom], dim=1)
         return replace(
             graphs,
@@ -48,3 +48,11 @@ def mirror_maps(maps: Tensor, shares: Sequence[float]) -> Tensor:
         if columns := round(share * cells.size(2)):
             cells[..., :columns] = cells[..., :columns].flip(2)
     return maps
+
+
+def mirror_tokens(tokens: Tensor, shares: Sequence[float]) -> Tensor:
+    """`mirror_maps` for a reader's [P, 5, H, W] tokens, whose boxes turn with them."""
+    for cells, share in zip(mirror_maps(tokens, shares), shares, strict=True):
+        if share and len(cells):
+            cells[[0, 2]] = (share - cells[[2, 0]]).clamp(min=0)
+    return tokens

@@ -13,6 +13,7 @@ from graphs.core.boxes import to_unit
 from graphs.core.graph_set import GraphSet
 from graphs.core.pooling import distinct_pairs, unions_of
 from graphs.core.segments import expand_ranges, pointers
+from graphs.core.vocabulary import UNLABELLED
 from graphs.errors import InputError
 
 MAX_OBJECTS = 400
@@ -24,54 +25,107 @@ class Plan(NamedTuple):
     most_nodes: int
     most_pairs: int
     are_detected: bool
+    every_pair: Tensor  # [2, A] as `all_pairs` lists them
+    row_of_pair: Tensor  # [E] rows of that
+    pictured_graphs: Tensor  # [P] those with a map
+    pictured_ptr: Tensor  # [P + 1] rows of `pictured_nodes`
+    pictured_nodes: Tensor
+    pictured_pairs: Tensor  # [F]
+    map_of_node: Tensor  # [N], for pictured ones
     union_index: Tensor  # [2, U] one for (i, j) and (j, i)
-    union_of_pair: Tensor  # [E]
+    union_of_pair: Tensor  # [F]
     layout_index: Tensor  # [2, M] one for all pairs with the same two boxes, as a graph and its fake have
-    layout_of_pair: Tensor  # [E]
+    layout_of_pair: Tensor  # [F]
+
+    @classmethod
+    def of(cls, graph: "Inputs") -> "Plan":
+        pairs, ptr, is_pictured = graph.edge_index, graph.ptr, graph.has_photo[graph.batch]
+        boxes = graph.unit_boxes.cpu().contiguous().numpy().view("V16")[:, 0]
+        _, first, same = np.unique(boxes, return_index=True, return_inverse=True)
+        twin, pictured = torch.from_numpy(first[same]).to(ptr.device), is_pictured[pairs[0]].nonzero()[:, 0]
+        later = ptr[1:][graph.batch] - torch.arange(len(twin), device=ptr.device) - 1  # the nodes after each
+        low, high = pairs.amin(dim=0), pairs.amax(dim=0)
+        return cls(
+            int(ptr.diff().max()),
+            int(torch.bincount(graph.batch[pairs[0]], minlength=1).max()),
+            not graph.detector_score.isnan().all(),
+            all_pairs(ptr),
+            2 * (pointers(later)[low] + high - low - 1) + (pairs[0] > pairs[1]),
+            graph.has_photo.nonzero()[:, 0],
+            pointers(ptr.diff()[graph.has_photo]),
+            is_pictured.nonzero()[:, 0],
+            pictured,
+            pointers(graph.has_photo.long())[graph.batch],
+            *unions_of(pairs[:, pictured], len(twin)),
+            *distinct_pairs(twin[pairs[:, pictured]], len(twin)),
+        )
 
 
 class Inputs(Data):
-    """N boxes in one image or, as a PyG `Batch`, in B. It holds nothing that the task has to predict."""
+    """N boxes in one image or, as a PyG `Batch`, in B, of which P have a photo.
 
-    feature_map: Tensor  # [B, C, H, W], real or fake
+    It holds nothing that the task has to predict.
+    """
+
+    feature_map: Tensor  # [P, C, H, W], real or fake
+    tokens: Tensor  # [P, 5, H, W] each cell's box and salience; no channels without an open-vocabulary detector
+    has_photo: Tensor  # [B]
     map_extent: Tensor  # [B, 2] the share of the map's width and height that is not padding
     unit_boxes: Tensor  # [N, 4] in fractions of the image
     map_boxes: Tensor  # [N, 4] in fractions of the map
     y: Tensor  # [N] the labels that the task gives, `UNLABELLED` elsewhere
     detector_score: Tensor  # [N], NaN for a box that was given
+    detector_label: Tensor  # [N] the detector's class, where the run knows it; `UNLABELLED` elsewhere
     edge_index: Tensor  # [2, E] the pairs to classify
     _plan: Any
 
     @classmethod
-    def of(cls, graphs: GraphSet, extent: Tensor, *, labels: Tensor, pairs: Tensor, detected: bool = False) -> "Inputs":
-        """The batch of these graphs' boxes, with empty maps as yet. `pairs` stand graph by graph."""
-        boxes, scores = graphs.unit_boxes, graphs.score if detected else torch.full_like(graphs.score, torch.nan)
-        in_map = boxes * extent[graphs.node_graph].repeat(1, 2)
-        nodes = {"unit_boxes": boxes, "map_boxes": in_map, "y": labels, "detector_score": scores}
-        images = {"feature_map": torch.zeros(len(graphs), 0, 0, 0), "map_extent": extent}
-        return collated(cls, graphs.node_ptr, pairs, nodes=nodes, images=images)
+    def of(
+        cls,
+        graphs: GraphSet,
+        extent: Tensor,
+        *,
+        labels: Tensor,
+        has_photo: Tensor | None = None,
+        detected: Tensor | None = None,
+    ) -> "Inputs":
+        """The batch of these graphs' boxes, with their relations as the pairs, and with empty maps as yet.
 
-    def with_maps(self, maps: Tensor) -> Self:
+        Args:
+            has_photo: By default, the graphs that name an image.
+            detected: The detector's labels, if the boxes and scores are a detector's.
+        """
+        boxes, has_photo = graphs.unit_boxes, pictured(graphs) if has_photo is None else has_photo
+        nodes = {
+            "unit_boxes": boxes,
+            "map_boxes": boxes * extent[graphs.node_graph].repeat(1, 2),
+            "y": labels,
+            "detector_score": torch.full_like(graphs.score, torch.nan) if detected is None else graphs.score,
+            "detector_label": torch.full_like(labels, UNLABELLED) if detected is None else detected,
+        }
+        maps = dict.fromkeys(("feature_map", "tokens"), torch.zeros(int(has_photo.sum()), 0, 0, 0))
+        images = {"map_extent": extent, "has_photo": has_photo}
+        return collated(cls, graphs.node_ptr, graphs.edge_index, nodes=nodes, images=images, maps=maps)
+
+    def with_maps(self, maps: Tensor, tokens: Tensor) -> Self:
         """A copy with these maps, on their device."""
-        moved = copy.copy(self).update({"feature_map": maps}).to(maps.device, non_blocking=True)
+        moved = copy.copy(self).update({"feature_map": maps, "tokens": tokens}).to(maps.device, non_blocking=True)
         moved._plan = Plan._make(
             part.to(maps.device, non_blocking=True) if torch.is_tensor(part) else part for part in self.plan
         )
         return moved
 
+    def with_nodes(self, ptr: Tensor, **nodes: Tensor) -> Self:
+        """The same images with other nodes, and no pairs."""
+        images, maps = (
+            {name: self[name] for name in names} for names in (("map_extent", "has_photo"), ("feature_map", "tokens"))
+        )
+        return collated(Inputs, ptr, self.edge_index[:, :0], nodes=nodes, images=images, maps=maps)
+
     @property
     def plan(self) -> Plan:
         if getattr(self, "_plan", None) is None:
-            boxes = self.unit_boxes.cpu().contiguous().numpy().view("V16")[:, 0]
-            _, first, same = np.unique(boxes, return_index=True, return_inverse=True)
-            twin = torch.from_numpy(first[same]).to(self.edge_index.device)
-            self._plan = Plan(
-                int(self.ptr.diff().max()),
-                int(torch.bincount(self.batch[self.edge_index[0]], minlength=1).max()),
-                not self.detector_score.isnan().all(),
-                *unions_of(self.edge_index, len(twin)),
-                *distinct_pairs(twin[self.edge_index], len(twin)),
-            )
+            self._plan = Plan.of(self)
         return self._plan
 
     @property
@@ -100,11 +154,13 @@ def collated(
     nodes: dict[str, Tensor],
     edges: dict[str, Tensor] | None = None,
     images: dict[str, Tensor] | None = None,
+    maps: dict[str, Tensor] | None = None,
 ) -> Any:
     """What `Batch.from_data_list` gives for `kind`, from tensors that are concatenated already."""
     batch, count = torch.repeat_interleave(ptr.diff()), len(ptr) - 1
     edge_ptr = pointers(torch.bincount(batch[pairs[0]], minlength=count))
-    groups = (nodes, ptr), ({"edge_index": pairs, **(edges or {})}, edge_ptr), (images or {}, torch.arange(count + 1))
+    groups = [(nodes, ptr), ({"edge_index": pairs, **(edges or {})}, edge_ptr), (images or {}, torch.arange(count + 1))]
+    groups += [(maps, pointers(images["has_photo"].long()))] if images and maps else []
     fields = {name: tensor for group, _ in groups for name, tensor in group.items()}
     result = Batch(_base_cls=kind, **fields, batch=batch, ptr=ptr)
     result._num_graphs = count
@@ -113,9 +169,19 @@ def collated(
     return result
 
 
+def pictured(graphs: GraphSet) -> Tensor:
+    """[G] which graphs name an image."""
+    return torch.tensor(list(map(bool, graphs.image_path)), dtype=torch.bool)
+
+
+def spread(rows: Tensor, positions: Tensor, total: int) -> Tensor:
+    """[total, ...] with `rows` at their sorted `positions`, and zeros for what has no photo."""
+    return rows if len(rows) == total else rows.new_zeros(total, *rows.shape[1:]).index_copy(0, positions, rows)
+
+
 def all_pairs(node_ptr: Tensor) -> Tensor:
     """[2, Σ n(n − 1)] every ordered pair within each graph, graph by graph, with (j, i) right after (i, j)."""
-    nodes = torch.arange(int(node_ptr[-1]))
+    nodes = torch.arange(int(node_ptr[-1]), device=node_ptr.device)
     ends = node_ptr[1:].repeat_interleave(node_ptr.diff())
     one_way = torch.stack(expand_ranges(nodes + 1, ends - nodes - 1))
     return torch.stack([one_way, one_way.flip(0)], dim=2).flatten(1)

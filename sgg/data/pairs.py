@@ -44,3 +44,10 @@ def sample_pairs(
     others = others[:, torch.randperm(others.size(1), generator=generator)[:wanted]]
     kinds = torch.cat([graphs.edge_type[rows], torch.full_like(others[0], -1)])
     return graphs.with_pairs(torch.cat([graphs.edge_index[:, rows], others], dim=1), kinds)
+
+
+def with_reverses(sampled: GraphSet) -> GraphSet:
+    """Also the reverse of each annotated pair, whose `edge_type` is -2 - that pair's."""
+    rows = sampled.edge_type >= 0
+    pairs = torch.cat([sampled.edge_index, sampled.edge_index[:, rows].flip(0)], dim=1)
+    return sampled.with_pairs(pairs, torch.cat([sampled.edge_type, -2 - sampled.edge_type[rows]]))

@@ -53,7 +53,7 @@ def match_proposals(truth: GraphSet, proposals: GraphSet, generator: torch.Gener
 
 
 def with_detections(graphs: GraphSet, detections: Sequence[Tensor]) -> GraphSet:
-    """The same images with these [K, 5] detections as unlabelled objects, in pixels, and no relations."""
+    """The same images with these [K, 5 or more] detections as unlabelled objects, in pixels, and no relations."""
     sizes, found = torch.tensor([len(rows) for rows in detections]), torch.cat(list(detections))
     scale = graphs.image_size.repeat_interleave(sizes, dim=0).repeat(1, 2)
     return graphs.with_new_objects(sizes, (found[:, :4] * scale).round(decimals=2), score=found[:, 4])

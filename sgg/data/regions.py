@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from sgg.data.inputs import Inputs
+from sgg.data.names import Names
 
 
 @dataclass
@@ -17,10 +18,11 @@ class Naming:
 
 
 class Regions(Inputs):
-    """The `Inputs`, with what the network has pooled for them."""
+    """The `Inputs`, with what the network has pooled for them. A graph without a photo has zeros there."""
 
     x: Tensor  # [N, node_width]
     edge_attr: Tensor  # [E, ...] as the model's `read_edges` left it
     appearance: Tensor  # [N, C] each object's mean patch, at unit length
     head_logits: Tensor  # [N, classes] of the shared object head, detached
     naming: Naming
+    names: Names  # what the labels and the head's columns stand for

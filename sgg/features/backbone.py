@@ -27,13 +27,13 @@ class Framing:
 
     def extent(self, image_size: Tensor) -> Tensor:
         """[G, 2] the share of the square's width and height that images of these sizes cover."""
-        size = image_size.float()
+        size = image_size.float().clamp(min=1)
         return size / size.amax(dim=1, keepdim=True) if self.pad else torch.ones_like(size)
 
-    def pixels(self, image: Image.Image) -> Tensor:
-        """[3, side, side] in 8 bits."""
+    def pixels(self, image: Image.Image, fill: tuple[int, int, int] = (124, 116, 104)) -> Tensor:
+        """[3, side, side] in 8 bits. The padding is by default ImageNet's mean."""
         width, height = (self.extent(torch.tensor([image.size]))[0] * self.side).round().clamp(min=1).int().tolist()
-        square = Image.new("RGB", (self.side, self.side), (124, 116, 104))  # ImageNet's mean
+        square = Image.new("RGB", (self.side, self.side), fill)
         square.paste(image.resize((width, height), Image.Resampling.BICUBIC))
         return pil_to_tensor(square)
 
@@ -41,8 +41,8 @@ class Framing:
 class Backbone(Pretrained):
     """A model of timm or transformers. The map is its last stage with a stride of at most 16; of a DETR, its last."""
 
-    def __init__(self, name: str, framing: Framing, *, revision: str | None = None) -> None:
-        super().__init__(name, revision=revision)
+    def __init__(self, name: str, framing: Framing, *, revision: str | None = None, runtime: str = "fp32") -> None:
+        super().__init__(name, revision=revision, runtime=runtime)
         self.framing = framing
 
     @property
@@ -64,7 +64,8 @@ class Backbone(Pretrained):
         mean, deviation = network.to(pixels.device).get_buffer("pixel_statistics")
         scaled = (pixels / 255 - mean) / deviation
         try:
-            maps = stages(scaled.contiguous(memory_format=torch.channels_last))
+            with self.precision(device):
+                maps = stages(scaled.contiguous(memory_format=torch.channels_last))
         except torch.OutOfMemoryError:
             raise
         except (RuntimeError, AssertionError, ValueError) as error:
@@ -73,7 +74,9 @@ class Backbone(Pretrained):
             ) from None
         fine = [stage for stage in maps if stage.size(2) >= self.framing.side // _COARSEST_STRIDE] or maps[:1]
         limit = torch.finfo(torch.float16).max
-        return [{"map": cells} for cells in fine[-1].permute(0, 2, 3, 1).clamp(-limit, limit).half().contiguous()]
+        return [
+            {"map": cells} for cells in fine[-1].float().permute(0, 2, 3, 1).clamp(-limit, limit).half().contiguous()
+        ]
 
     @cached_property
     def _loaded(self) -> tuple[nn.Module, Callable[[Tensor], Sequence[Tensor]]]:

@@ -38,10 +38,12 @@ class CachedEncoder:
         return self.complete([self.fetch(photo, propose=propose) for photo in photos])
 
     def fetch(self, photo: Photo, *, propose: bool = False) -> Fetched:
+        if not photo.exists:
+            return Fetched(None, {})
         key, image = photo.key(), cache(photo.read)
         work: Work = {}
         for name, stage in self.encoder.stages(propose=propose).items():
-            known = self.caches[name].get(self._entry(key, name)) if key else None
+            known = self._cache(name).get(self._entry(key, name)) if key else None
             work[name] = known or stage.prepare(image())
         return Fetched(key, work)
 
@@ -49,12 +51,16 @@ class CachedEncoder:
         encoded, new = self.encoder([item.work for item in fetched])
         for (key, _), results in zip(fetched, new, strict=True):
             for name, result in results.items() if key and self.stores else ():
-                self.caches[name].put(self._entry(key, name), result)
+                self._cache(name).put(self._entry(key, name), result)
         return encoded
 
     def warm(self, photos: Sequence[Photo], *, batch_size: int = 16, show: bool = True) -> None:
         """Cache the maps that fit. The photos are decoded beforehand, so that all damaged ones are named at once."""
-        missing = [photo for photo in photos if not self.caches["maps"].holds(self._entry(photo.key(), "maps"))]
+        stages = self.encoder.stages(propose=False)
+        keys = ((photo, photo.key()) for photo in photos if photo.exists)
+        missing = [
+            photo for photo, key in keys if not all(self._cache(name).holds(self._entry(key, name)) for name in stages)
+        ]
         require_decodable([photo.path for photo in missing], show=show)
         fetched = iter(loaded_ahead(self.fetch, missing, self.encoder.device))
         for start in progress(range(0, len(missing), batch_size), "Computing feature maps", show=show):
@@ -62,5 +68,9 @@ class CachedEncoder:
                 break
             self.complete([next(fetched) for _ in missing[start : start + batch_size]])
 
-    def _entry(self, photo_key: str | None, stage: str) -> str:
-        return f"{photo_key} {self.encoder.stages(propose=True)[stage].key} {self.encoder.device.type} float32"
+    def _cache(self, stage: str) -> FeatureCache:
+        return self.caches["detections" if stage == "detections" else "maps"]
+
+    def _entry(self, photo_key: str | None, name: str) -> str:
+        stage, device = self.encoder.stages(propose=True)[name], self.encoder.device
+        return f"{photo_key} {stage.key} {device.type} {stage.runtime_on(device).replace('fp', 'float')}"

@@ -20,7 +20,7 @@ _SMALLEST_SIDE = 32
 
 
 class Detector(Pretrained):
-    """Any `AutoModelForObjectDetection`. Its best boxes are kept whatever their class: a run names them itself.
+    """Any `AutoModelForObjectDetection`. Its best boxes are kept whatever their class, and a run names them.
 
     Args:
         side: The most pixels on an image's short side.
@@ -32,21 +32,31 @@ class Detector(Pretrained):
 
     @property
     def key(self) -> str:
-        return f"{super().key} {self.side}"
+        return f"{super().key} {self.side} labelled"
 
     def require_loadable(self) -> None:
         """So that a wrong name is not taken for a fault of each photo."""
         self._processor  # noqa: B018
+
+    @cached_property
+    def classes(self) -> list[str]:
+        from transformers import AutoConfig
+
+        names = self.load(AutoConfig).id2label
+        return [str(names.get(index)) for index in range(max(names) + 1)]
 
     def prepare(self, image: Image.Image) -> Tensor:
         return detector_pixels(self._processor, image, self.side)
 
     @torch.no_grad()
     def __call__(self, images: Sequence[Tensor], device: torch.device) -> list[Result]:
-        """Each image's `proposals` [K, 5]: boxes in fractions of the image, and their scores, best first."""
+        """Each image's `proposals` [K, 6]: boxes in fractions of the image, scores and classes, best first."""
         outputs = (self._loaded.to(device)(**detector_input(self._processor, one).to(device)) for one in images)
         found = (best_boxes(self._processor, output) for output in outputs)
-        return [{"proposals": torch.cat([boxes, scores[:, None]], dim=1)} for boxes, scores, _ in found]
+        return [
+            {"proposals": torch.cat([boxes, scores[:, None], labels[:, None]], dim=1)}
+            for boxes, scores, labels in found
+        ]
 
     @cached_property
     def _processor(self) -> Any:
@@ -60,6 +70,17 @@ class Detector(Pretrained):
 
         with torch.random.fork_rng(devices=[]):
             return self.load_network(AutoModelForObjectDetection).eval()
+
+
+def proposals_of(tokens: Tensor) -> Tensor:
+    """[K, 6] the distinct boxes of an open-vocabulary detector's `tokens`, for a run that cannot read its names."""
+    boxes, salience = tokens.flatten(0, 1).cpu().split([4, 1], dim=1)
+    return torch.cat([boxes, salience.sigmoid(), -torch.ones_like(salience)], dim=1)[_distinct(boxes, salience[:, 0])]
+
+
+def _distinct(boxes: Tensor, scores: Tensor) -> Tensor:
+    rows = nms(boxes, scores, _DUPLICATE_IOU)
+    return rows[area(boxes[rows]) > 0][:MAX_PROPOSALS]
 
 
 def detector_pixels(processor: Any, image: Image.Image, side: int) -> Tensor:
@@ -83,8 +104,7 @@ def best_boxes(processor: Any, output: Any) -> tuple[Tensor, Tensor, Tensor]:
     """One image's distinct boxes [K, 4] in fractions, with the detector's scores and classes, best first."""
     found = processor.post_process_object_detection(output, threshold=0, target_sizes=[(1, 1)])[0]
     boxes, scores = found["boxes"].float().cpu().clamp(0, 1), found["scores"].float().cpu()
-    rows = nms(boxes, scores, _DUPLICATE_IOU)
-    rows = rows[area(boxes[rows]) > 0][:MAX_PROPOSALS]
+    rows = _distinct(boxes, scores)
     return boxes[rows], scores[rows], found["labels"].cpu()[rows]
 
 

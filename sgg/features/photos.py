@@ -24,13 +24,18 @@ class Photo(NamedTuple):
     corruption: Corruption | None = None
     picture: Image.Image | None = None
 
+    @property
+    def exists(self) -> bool:
+        """A graph that names no image has none."""
+        return bool(self.path or self.picture)
+
     def read(self) -> Image.Image:
         image = self.picture or read_image(self.path)
         return self.corruption(image, self.image_id) if self.corruption else image
 
     def key(self) -> str | None:
         """Equal for two files only if their pixels are. A picture in memory has none."""
-        if self.picture:
+        if self.picture or not self.path:
             return None
         try:
             content = hashlib.sha256(Path(self.path).read_bytes()).hexdigest()
@@ -41,7 +46,7 @@ class Photo(NamedTuple):
 
 def photos_of(graphs: GraphSet, corruption: Corruption | None = None) -> list[Photo]:
     for row, size in enumerate(graphs.image_size.tolist() if corruption else ()):
-        Corruption.require_size(*size, graphs.place(row))
+        Corruption.require_size(size[0], size[1], graphs.place(row))
     return [Photo(*photo, corruption) for photo in zip(graphs.image_path, graphs.image_id, strict=True)]
 
 
@@ -49,7 +54,7 @@ def with_usable_images(graphs: GraphSet) -> GraphSet:
     """`with_image_sizes`. If it fails, the other images are decoded too, so that one message names all broken ones."""
     sized, faults = sized_images(graphs)
     if faults:
-        others = [path for row, path in enumerate(graphs.image_path) if row not in faults]
+        others = [path for row, path in enumerate(graphs.image_path) if path and row not in faults]
         require_decodable(others, faults=list(faults.values()))
     return sized
 

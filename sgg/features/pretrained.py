@@ -6,10 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from graphs.errors import InputError
 from graphs.support.hub import loading, pretrained
+from sgg.devices import has_fast_bf16
 
 Result = dict[str, Tensor]  # what a frozen network makes of one image
 _LOCAL_FILES = ("*.json", "*.safetensors")
@@ -21,10 +23,11 @@ class Pretrained:
     Args:
         name: Such as `facebook/dinov2-small`, or a folder that timm or transformers saved.
         revision: A commit on the Hub, or the digest that a folder's files must have. By default, the present one.
+        runtime: The setting of that name.
     """
 
-    def __init__(self, name: str, *, revision: str | None = None) -> None:
-        self.name, self.is_local = name, Path(name).is_dir()
+    def __init__(self, name: str, *, revision: str | None = None, runtime: str = "fp32") -> None:
+        self.name, self.is_local, self.runtime = name, Path(name).is_dir(), runtime
         self._revision = _digest(self.local_files()) if self.is_local else revision
         if revision not in (None, self._revision):
             raise InputError(f"{name}: these are not the files that the run was trained with")
@@ -45,6 +48,12 @@ class Pretrained:
     @property
     def config_path(self) -> Path:
         return Path(self.name, "config.json") if self.is_local else self._downloaded_config(self.revision)
+
+    def runtime_on(self, device: torch.device) -> str:
+        return self.runtime if self.runtime != "auto" else "bf16" if has_fast_bf16(device) else "fp32"
+
+    def precision(self, device: torch.device) -> torch.autocast:
+        return torch.autocast(device.type, torch.bfloat16, enabled=self.runtime_on(device) == "bf16")
 
     def load(self, kind: Any, **options: Any) -> Any:
         """What a class of transformers makes of these files."""

@@ -17,5 +17,9 @@ class Freq(RelationModel):
         super().__init__(settings, knowledge)
         self.table = FrequencyTable(knowledge.train_counts).requires_grad_(False)
 
+    @classmethod
+    def needs_photos(cls, settings: Settings) -> bool:
+        return False
+
     def forward(self, graph: Regions) -> Logits:
         return Logits(graph.head_logits, self.table(final_labels(graph, graph.head_logits), graph.edge_index))

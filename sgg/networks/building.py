@@ -3,17 +3,18 @@
 from typing import Any
 
 from sgg.data.knowledge import Knowledge
-from sgg.features.backbone import Backbone
+from sgg.features.encoder import Encoder
+from sgg.networks.closed_stage import ClosedTwoStage
 from sgg.networks.interface import Network
+from sgg.networks.open_stage import OpenTwoStage
 from sgg.networks.relation_model import RelationModel
-from sgg.networks.two_stage import TwoStage
 from sgg.settings.settings import Settings
 
 
-def build_network(
-    model: Any, settings: Settings, knowledge: Knowledge, backbone: Backbone, *, channels: int
-) -> Network:
-    """A model that is a whole network builds on the backbone itself."""
-    if issubclass(model, RelationModel):
-        return TwoStage(settings, knowledge, channels=channels, model=model)
-    return model(settings, knowledge, backbone)
+def build_network(model: Any, settings: Settings, knowledge: Knowledge, encoder: Encoder, *, channels: int) -> Network:
+    """A run that has learned from no photo has no `channels`. A model that is a whole network builds on the encoder."""
+    if not issubclass(model, RelationModel):
+        return model(settings, knowledge, encoder)
+    if encoder.reader:
+        return OpenTwoStage(settings, knowledge, channels=channels, model=model, reader=encoder.reader)
+    return ClosedTwoStage(settings, knowledge, channels=channels, model=model)

@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from graphs.errors import InputError
 from sgg.data.inputs import MAX_OBJECTS, Inputs
+from sgg.data.names import Names, Substitutes
 from sgg.data.targets import Losses, Targets
-from sgg.features.backbone import Backbone
+from sgg.features.encoder import Encoder
 from sgg.settings.choices import Debias, Task, require_choice
 from sgg.settings.settings import Settings
 from sgg.transforms import MapNorm
@@ -25,6 +27,9 @@ class Model(nn.Module):
         chosen_by: The epoch with the best mean of these is kept. One alone is too noisy on a small split.
         finds_boxes: It takes no boxes, and its backbone is its detector.
         has_context: Whether `--debias` has anything to take out.
+        reads_names: Names are its input: it can choose among others, and keeps a parent run's.
+        learns_reverses: Training also shows it the reverse of each annotated pair; see `Targets.reverse`.
+        settles: Its last epochs are its best, so an earlier one is kept only if it is ahead by more than chance.
         most_names: The most classes, and the most predicates, that fit in memory.
     """
 
@@ -33,11 +38,24 @@ class Model(nn.Module):
     chosen_by: ClassVar[tuple[str, ...]] = RECALLS
     finds_boxes: ClassVar[bool] = False
     has_context: ClassVar[bool] = True
+    reads_names: ClassVar[bool] = False
+    learns_reverses: ClassVar[bool] = False
+    settles: ClassVar[bool] = False
     most_names: ClassVar[int] = 100_000
 
     @classmethod
-    def require_supported(cls, settings: Settings, backbone: Backbone) -> None:
+    def require_supported(cls, settings: Settings, encoder: Encoder) -> None:
         """Refuse what it cannot train with."""
+
+    @classmethod
+    def needs_photos(cls, settings: Settings) -> bool:
+        """Whether a graph without a photo would teach it nothing."""
+        return cls.finds_boxes or not (settings.pair_labels and settings.pair_geometry)
+
+    @classmethod
+    def sizes(cls, graphs: int, relations: int) -> dict[str, int]:
+        """The `automatic` settings that suit a training split of this size."""
+        return {}
 
     @classmethod
     def require_task(cls, task: Task) -> None:
@@ -51,6 +69,10 @@ class Model(nn.Module):
         if debias != "none" and not cls.has_context:
             raise InputError(f"{cls.__name__} has no context whose effect --debias could take out")
 
+    def substitutes(self) -> Substitutes:
+        """For `reads_names`: where a predicate is not offered, the others that may stand in for it."""
+        return torch.arange(0), torch.zeros(0, 0)
+
     def finish_epoch(self, epoch: int) -> None:
         """Called after each epoch's last step. They count from 1."""
 
@@ -58,7 +80,9 @@ class Model(nn.Module):
 class Question(NamedTuple):
     """What a prediction asks of a network, besides its inputs."""
 
-    log_weights: Tensor  # [1 + predicates] taken off the predicates' logits
+    names: Names
+    log_weights: Tensor  # [1 + trained predicates] taken off their logits
+    finds: bool = False  # the inputs have no boxes, and it finds them itself
     debias: Debias = "none"
     features: bool = False
 
@@ -80,6 +104,7 @@ class Network(nn.Module):
     """All that is trained. `forward` takes `Inputs` alone, and gives whatever `losses` needs."""
 
     norm: MapNorm
+    sees: bool = True  # whether any of its layers reads pixels
     most_pairs: int = MAX_OBJECTS**2  # that prediction can hold at once
 
     @property

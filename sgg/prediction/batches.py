@@ -35,7 +35,9 @@ def encoded_batches(
         raise InputError(f"batch_size must be at least 1, got {batch_size}")
     refuse_crowded(graphs, most_pairs)
     starts, pairs = [0], 0
-    for row, size in enumerate(graphs.node_ptr.diff().clamp(min=MAX_PROPOSALS * propose).tolist()):
+    for row, size in enumerate(
+        graphs.node_ptr.diff().clamp(min=MAX_PROPOSALS * (propose or not len(graphs.y))).tolist()
+    ):
         if row > starts[-1] and (row - starts[-1] == batch_size or pairs + size**2 > most_pairs):
             starts.append(row)
             pairs = 0

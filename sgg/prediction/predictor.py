@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from graphs.core.graph_set import GraphSet
-from graphs.core.vocabulary import UNLABELLED
+from graphs.core.vocabulary import UNLABELLED, positions, renumber
 from graphs.errors import InputError
 from perturb.corruptions import Corruption
 from sgg.data.inputs import Inputs
 from sgg.data.knowledge import Knowledge
+from sgg.data.names import Embed, Names
 from sgg.data.proposals import with_detections
 from sgg.features.cached_encoder import CachedEncoder
 from sgg.features.encoder import Encoded
@@ -34,6 +35,8 @@ class Predictor:
     Attributes:
         reweight: x of Knyazev et al., appendix B.4. Each predicate's probability is divided by its frequency to the x.
         debias: Subtract the logits of a counterfactual pass (Tang et al., 2020).
+        names: Those to choose among. By default the run's own.
+        embed: Gives the vectors by which given labels that are new are read. Zeros leave a label to its looks.
     """
 
     network: Network
@@ -41,6 +44,8 @@ class Predictor:
     source: CachedEncoder
     reweight: float = 0
     debias: Debias = "none"
+    names: Names | None = None
+    embed: Embed | None = None
 
     def __post_init__(self) -> None:
         self.network.declared.require_debias(self.debias)
@@ -51,10 +56,19 @@ class Predictor:
 
     @property
     def tasks(self) -> tuple[Task, ...]:
-        return self.network.declared.tasks
+        """Without a photo to learn from, only an open-vocabulary detector can name objects."""
+        tasks = self.network.declared.tasks
+        return tasks if self.network.sees or self.source.encoder.reader else ("predcls",)
+
+    def require_task(self, task: Task) -> None:
+        self.network.declared.require_task(task)
+        if task not in self.tasks:
+            raise InputError(
+                f"this run has learned from no photo, and its backbone names nothing: it does predcls, not {task}"
+            )
 
     def uses_detector(self, task: Task) -> bool:
-        return task == "sgdet" and not self.network.declared.finds_boxes
+        return task == "sgdet" and not self.network.declared.finds_boxes and self.source.encoder.proposes_apart
 
     def stream(
         self,
@@ -68,10 +82,23 @@ class Predictor:
         faults: list[str] | None = None,
     ) -> Iterator[Prediction]:
         """One batch after another, in the order of `graphs`. `encoded_batches` explains the last two arguments."""
-        self.network.declared.require_task(task)
+        self.require_task(task)
+        photos, is_labelled = (
+            photos or photos_of(graphs, corruption),
+            task == "predcls" and (graphs.y != UNLABELLED).all(),
+        )
+        if is_labelled and not self.network.sees:
+            photos = [Photo("")] * len(graphs)
+        elif not is_labelled:
+            self.require_task("sgcls" if task == "predcls" else task)
+            for row in (row for row, photo in enumerate(photos) if not photo.exists):
+                if task != "predcls" or (graphs.y[slice(*graphs.node_ptr[row : row + 2])] == UNLABELLED).any():
+                    raise InputError(
+                        f"{graphs.place(row)}: names no image, so only predcls can be done, with every label given"
+                    )
         batches = encoded_batches(
             graphs.with_objects(graphs.y < UNLABELLED) if task == "sgdet" else graphs,
-            photos or photos_of(graphs, corruption),
+            photos,
             self.source,
             batch_size=batch_size,
             most_pairs=self.network.most_pairs,
@@ -83,22 +110,23 @@ class Predictor:
     @torch.no_grad()
     def __call__(self, graphs: GraphSet, encoded: Encoded, *, task: Task, features: bool = False) -> Prediction:
         """Given boxes keep their keys and scores and, in PredCls, their labels."""
-        names = self.knowledge.vocabulary
-        if task == "sgdet":
-            found = encoded.proposals if self.uses_detector(task) else [torch.zeros(0, 5)] * len(graphs)
-            graphs = with_detections(graphs, found)
-        if task == "sgcls":  # a score goes with its label
+        names, detected, encoder = self.names or self._own_names, None, self.source.encoder
+        if self.uses_detector(task):
+            graphs, theirs = with_detections(graphs, encoded.proposals), getattr(encoder.detector, "classes", ())
+            detected = renumber(torch.cat(encoded.proposals)[:, 5].long(), positions(theirs, names.vocabulary.objects))
+        elif task == "sgdet":
+            graphs = with_detections(graphs, [torch.zeros(0, 5)] * len(graphs))
+        elif task == "sgcls":  # a score goes with its label
             nothing, score = torch.full_like(graphs.y, UNLABELLED), graphs.score.masked_fill(graphs.y != UNLABELLED, 1)
             graphs = replace(graphs, y=nothing, original=nothing, score=score)
-        graphs = graphs.without_relations().in_vocabulary(names)
-        inputs = Inputs.of(
-            graphs,
-            self.source.encoder.backbone.framing.extent(graphs.image_size),
-            labels=graphs.y.masked_fill(graphs.y >= len(names.objects), UNLABELLED),  # it guesses a stand-in
-            pairs=graphs.edge_index,
-            detected=task == "sgdet",
-        ).with_maps(encoded.maps)
-        question = Question(self._log_weights.to(encoded.maps.device), self.debias, features)
+        names, reading, read_as = self._read(names, graphs.vocabulary.objects if task == "predcls" else ())
+        graphs = graphs.without_relations().in_vocabulary(reading.vocabulary)
+        extent, labels = encoder.backbone.framing.extent(graphs.image_size), renumber(graphs.y, read_as)
+        inputs = Inputs.of(graphs, extent, labels=labels, has_photo=encoded.has_photo, detected=detected)
+        inputs, finds = inputs.with_maps(encoded.maps, encoded.tokens), task == "sgdet" and detected is None
+        question = Question(
+            names.to(encoder.device), self._log_weights.to(encoder.device), finds, self.debias, features
+        )
         beliefs = Beliefs(*(tensor.cpu() for tensor in self.network.eval().beliefs(inputs, question)))
         if task == "sgdet":
             rows = torch.cat([beliefs.unit_boxes, torch.ones_like(beliefs.scores[:, None])], dim=1)
@@ -107,6 +135,22 @@ class Predictor:
         scores = graphs.score.nan_to_num(1) * beliefs.scores.masked_fill(is_given, 1)
         named = replace(graphs, y=torch.where(is_given, graphs.y, beliefs.labels), score=scores)
         return Prediction(named, beliefs.pairs, beliefs.predicates, (beliefs.node_features, beliefs.pair_features))
+
+    def _read(self, names: Names, labels: Sequence[str]) -> tuple[Names, Names, Tensor]:
+        """The names that the network gets; those with the `labels` that are given; and as which each is read."""
+        known, embed = len(names.vectors), self.embed or (lambda new: torch.zeros(len(new), names.vectors.size(1)))
+        reading, is_open = names.reading(labels, embed), self.network.declared.reads_names
+        new = reading.vectors[known:]
+        stand_ins = known + torch.arange(len(new)) if is_open else (new @ names.vectors.T).argmax(dim=1)
+        return (
+            reading if is_open else names,
+            reading,
+            torch.cat([torch.arange(known), stand_ins.masked_fill(~new.any(dim=1), UNLABELLED)]),
+        )
+
+    @cached_property
+    def _own_names(self) -> Names:
+        return Names.of(self.knowledge)
 
     @cached_property
     def _log_weights(self) -> Tensor:

@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Mapping
 from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import torch
-from pydantic import BaseModel, ValidationError, model_validator
+from pydantic import BaseModel, NonNegativeFloat, TypeAdapter, ValidationError, model_validator
 from torch import Tensor
 
 from graphs.core.triplets import TripletCounts
@@ -19,14 +19,12 @@ from graphs.errors import InputError, describe
 from graphs.support.console import note
 from graphs.support.files import PARTIAL, atomic_folder, refuse_inputs, require_empty_folder, write_text
 from sgg.data.knowledge import Knowledge
-from sgg.features.backbone import Backbone, Framing
-from sgg.features.detector import Detector
-from sgg.features.encoder import Encoder
+from sgg.features.encoder import Encoder, Source
 from sgg.runs.tensors import read_tensors, write_tensors
 from sgg.settings.settings import Settings
 
 FORMAT_VERSION = 2
-_VECTORS = ("vectors", "predicate_vectors", "vector_centre")
+_VECTORS = ("vectors", "predicate_vectors", "vector_centre", "pictured")
 STARTER = Path(__file__).parents[1] / "starter"
 
 
@@ -41,10 +39,24 @@ class Description(BaseModel, frozen=True):
     backbone_is_copied: bool  # a local backbone travels with the run, in its folder `backbone`
     detector_revision: str | None  # None where training used no detector, and named no folder
     detector_is_copied: bool
-    map_shape: tuple[int, int, int]  # channels, height, width
+    map_shape: tuple[int, int, int]  # channels, height, width; zeros if it has learned from no photo
     data_digest: str  # of the training and validation graphs, for `--resume`
     photo_digest: str | None = None  # of their images; version 1 has none
+    open_parts: tuple[Literal["backbone", "detector"], ...] = ()  # those that are open-vocabulary detectors
+    proposes_by_tokens: bool = False  # the detector is one too, but gives only boxes, as the parent had no use for more
     vocabulary: Vocabulary
+    inherited_thresholds: dict[str, NonNegativeFloat] = {}
+    inherited: Vocabulary = Vocabulary((), ())  # the further names of its parents
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, stored: Any) -> Any:
+        """The encoders of version 1 ran in fp32, and its runs go on predicting what they did."""
+        if stored.get("format_version") != 1:
+            return stored
+        return stored | {
+            name: {**stored[name], "runtime": "fp32"} for name in ("settings", "earlier_settings") if stored[name]
+        }
 
     @property
     def handed_down(self) -> Settings:
@@ -82,6 +94,7 @@ class RunFolder:
         self._description = self.path / "run.json"
         self._knowledge = self.path / "knowledge.safetensors"
         self._fingerprints = self.path / "fingerprints.safetensors"
+        self._thresholds = self.path / "thresholds.json"
         self._metrics = self.path / "metrics.jsonl"
 
     @classmethod
@@ -91,6 +104,9 @@ class RunFolder:
 
     def exists(self) -> bool:
         return self._description.is_file()
+
+    def is_finished(self) -> bool:
+        return self.exists() and len(self.history()) == self.description().settings.epochs
 
     def require_free(self, *, force: bool) -> None:
         if self.exists() and not force:
@@ -129,7 +145,7 @@ class RunFolder:
             if start:
                 write_tensors(draft.start, start)
             # What a replaced run has learned must not pass for this one's.
-            stale = [self._metrics, self.checkpoint, self.start, self.weights, self.gan]
+            stale = [self._metrics, self.checkpoint, self.start, self.weights, self.gan, self._thresholds]
             for name in sources if self.exists() else ():
                 stale += [file for file in (self.path / name).glob("*") if file.suffix in (".json", ".safetensors")]
             refuse_inputs(stale, chain(*sources.values()))
@@ -165,14 +181,20 @@ class RunFolder:
             raise InputError(f"{self._description} is damaged: {error}") from None
 
     def knowledge(self, description: Description) -> Knowledge:
-        tensors, vocabulary = read_tensors(self._knowledge)[0], description.vocabulary
+        tensors, vocabulary = read_tensors(self._knowledge)[0], description.vocabulary.extended(description.inherited)
+        if description.format_version == 1:
+            tensors["pictured"] = torch.ones(len(vocabulary.objects), dtype=torch.bool)
         try:
             train, seen = (
                 TripletCounts(vocabulary, tensors[f"{name}_triplets"], tensors[f"{name}_counts"])
                 for name in ("train", "seen")
             )
             return Knowledge(
-                vocabulary, **{name: tensors[name] for name in _VECTORS}, train_counts=train, seen_counts=seen
+                vocabulary,
+                **{name: tensors[name] for name in _VECTORS},
+                train_counts=train,
+                seen_counts=seen,
+                own=description.vocabulary,
             )
         except KeyError as error:
             raise InputError(f"{self._knowledge} lacks the tensor {error}") from None
@@ -187,26 +209,38 @@ class RunFolder:
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from None
 
-    def trained_weights(self, description: Description) -> dict[str, Tensor]:
+    def trained_weights(self) -> dict[str, Tensor]:
         if not self.weights.is_file():
-            is_finished = len(self.history()) == description.settings.epochs
-            remedy = "restore it, or train again" if is_finished else "`train --resume` finishes the interrupted run"
+            remedy = (
+                "restore it, or train again" if self.is_finished() else "`train --resume` finishes the interrupted run"
+            )
             raise InputError(f"the run is incomplete: {self.weights} is missing; {remedy}")
         return read_tensors(self.weights)[0]
 
     def encoder(self, description: Description, device: torch.device) -> Encoder:
         """With the revisions that the run was trained with."""
-        settings, framing = (
-            description.settings,
-            Framing(description.settings.image_side, description.settings.pad_images),
-        )
+        settings = description.settings
         backbone = self._copy("backbone") if description.backbone_is_copied else settings.backbone
         detector = self._copy("detector") if description.detector_is_copied else settings.detector
-        return Encoder(
-            Backbone(backbone, framing, revision=description.backbone_revision),
-            Detector(detector, side=settings.detector_side, revision=description.detector_revision),
-            device,
+        sources = Source(backbone, description.backbone_revision), Source(detector, description.detector_revision)
+        encoder = Encoder.of(settings, *sources, description.open_parts, device)
+        return (
+            encoder.with_detector(detector, side=settings.detector_side) if description.proposes_by_tokens else encoder
         )
+
+    def thresholds(self) -> dict[str, float]:
+        """For each task that validation could measure, the triplet score from which a relation is sure."""
+        try:
+            return (
+                TypeAdapter(dict[str, NonNegativeFloat]).validate_json(self._thresholds.read_bytes())
+                if self._thresholds.is_file()
+                else {}
+            )
+        except ValidationError as error:
+            raise InputError(f"{self._thresholds}: {describe(error)}") from None
+
+    def write_thresholds(self, thresholds: Mapping[str, float]) -> None:
+        write_text(self._thresholds, json.dumps(thresholds) + "\n")
 
     def _copy(self, name: str) -> str:
         if not (self.path / name).is_dir():

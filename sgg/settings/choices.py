@@ -4,7 +4,7 @@ from typing import Any, Literal, get_args
 
 from graphs.errors import InputError
 
-Preset = Literal["default", "paper"]
+Preset = Literal["default", "accurate", "paper"]
 Augment = Literal["none", "labels", "gan", "rand", "neigh", "graphn", "oracle"]
 Norm = Literal["none", "in", "snr", "nrm", "nrm-peak"]
 Loss = Literal["dnorm", "mean"]
@@ -14,10 +14,14 @@ Resample = Literal["none", "predicates", "triplets"]
 Debias = Literal["none", "tde", "te"]
 Protocol = Literal["standard", "strict", "vrd"]
 Precision = Literal["auto", "fp32", "bf16"]
+Runtime = Literal["auto", "fp32", "bf16"]
+NameSource = Literal["run", "data"]
 Device = Literal["auto", "cpu", "cuda"]
 
 TASK_TITLES = {"predcls": "PredCls", "sgcls": "SGCls", "sgdet": "SGDet"}
-DEFAULT_DETECTOR = "facebook/detr-resnet-50"
+DETR = "facebook/detr-resnet-50"
+OWL_VIT = "google/owlvit-base-patch32"
+MINILM = "hf:sentence-transformers/all-MiniLM-L6-v2"
 MOST_FOLDS = 20
 
 

@@ -15,6 +15,7 @@ class _Table(UserDict[str, Any]):
 
 
 MODELS = _Table(
+    open="sgg.models.open.model:OpenModel",
     motifs="sgg.models.motifs:Motifs",
     imp="sgg.models.imp:IterativeMessagePassing",
     freq="sgg.models.freq:Freq",

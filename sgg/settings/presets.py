@@ -1,12 +1,17 @@
 """The named instances of the settings."""
 
 from generator.settings import PAPER_GAN
-from sgg.settings.choices import Preset
+from graphs.support.options import DEFAULT_VECTORS
+from sgg.settings.choices import DETR, Preset
 from sgg.settings.settings import Settings
 
 PRESETS: dict[Preset, Settings] = {
     "default": Settings(),
+    "accurate": Settings(backbone="facebook/dinov2-base", image_side=336),  # its cells are then the detector's
     "paper": Settings(
+        vectors=DEFAULT_VECTORS,
+        detector=DETR,
+        predicate_width=256,
         backbone="timm/vgg16.tv_in1k",
         image_side=592,
         pad_images=True,

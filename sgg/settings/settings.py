@@ -16,9 +16,8 @@ from pydantic import (
 
 from generator.settings import GanSettings
 from graphs.errors import InputError, describe
-from graphs.support.options import DEFAULT_VECTORS
 from graphs.support.typed_table import TypedTable
-from sgg.settings.choices import DEFAULT_DETECTOR, Augment, Loss, Norm, Precision, Resample, TrainedTask
+from sgg.settings.choices import MINILM, OWL_VIT, Augment, Loss, Norm, Precision, Resample, Runtime, TrainedTask
 from sgg.settings.model_table import MODELS
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -26,16 +25,19 @@ Few = Annotated[int, Field(ge=1, le=64)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 
 LOCAL = "local:"
+# Unless they are set, `train` fits the first three to the encoder, and lets the model fit the others to the data.
+AUTOMATIC = ("image_side", "detector_side", "pad_images", "epochs", "batch_size", "predicate_width")
 
 
 class Settings(TypedTable):
     """Everything that decides what training gives. The defaults are the `default` preset."""
 
     # Features
-    backbone: str = "facebook/dinov2-small"
+    backbone: str = OWL_VIT
     image_side: int = Field(default=448, ge=32, le=2048)
     pad_images: bool = False
-    vectors: str = DEFAULT_VECTORS
+    runtime: Runtime = "auto"
+    vectors: str = MINILM
     norm: Norm = "none"
     node_patch: Few = 2
     edge_patch: Few = 1
@@ -46,12 +48,12 @@ class Settings(TypedTable):
     edge_width: PositiveInt = 128
 
     # Detection
-    detector: str = DEFAULT_DETECTOR
+    detector: str = OWL_VIT
     detector_side: int = Field(default=480, ge=32, le=2048)
     detections: int = Field(default=64, ge=1, le=100)
 
     # Model
-    model: str = "motifs"
+    model: str = "open"
     hidden_width: int = Field(default=64, ge=2)
     object_layers: Few = 1
     edge_layers: Few = 1
@@ -98,10 +100,15 @@ class Settings(TypedTable):
     fake_weight: NonNegativeFloat = 1
     gan: GanSettings = GanSettings()
 
+    automatic: tuple[str, ...] = ()  # those of `AUTOMATIC` that nobody has set
+
     @model_validator(mode="before")
     @classmethod
     def _with_model_defaults(cls, given: Any) -> Any:
-        return _model_defaults(given.get("model")) | given if isinstance(given, dict) else given
+        if not isinstance(given, dict):
+            return given
+        given = _model_defaults(given.get("model")) | given
+        return {"automatic": [name for name in AUTOMATIC if name not in given]} | given
 
     @property
     def uses_gan(self) -> bool:
@@ -112,8 +119,9 @@ class Settings(TypedTable):
 
         A change of the model, or to the task `sgdet`, brings its own defaults for what `changes` leaves out.
         """
-        values = self.model_dump() | self._implied(changes) | dict(changes)
-        finds_boxes = str(values["model"]) in MODELS and MODELS[values["model"]].finds_boxes
+        given = self._implied(changes) | dict(changes)
+        values = self.model_dump() | {"automatic": [name for name in self.automatic if name not in given]} | given
+        finds_boxes = str(values["model"]) in MODELS and MODELS[str(values["model"])].finds_boxes
         if finds_boxes and changes.get("detector", self.detector) != self.detector:
             values |= {"backbone": changes["detector"], "detector": self.detector}  # its backbone is its detector
         if isinstance(values["gan"], Mapping):
@@ -122,6 +130,10 @@ class Settings(TypedTable):
             return Settings.model_validate(values)
         except ValidationError as error:
             raise InputError(f"{source}: {describe(error)}") from None
+
+    def fitted(self, values: Mapping[str, Any]) -> "Settings":
+        """With those of `values` that nobody has set. They stay `automatic`."""
+        return self.model_copy(update={name: value for name, value in values.items() if name in self.automatic})
 
     def layered(self, layers: Mapping[str, Mapping[str, Any]]) -> "Settings":
         """`updated` with the changes of several sources at once. Later ones win, and all win over implied defaults."""

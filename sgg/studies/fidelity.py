@@ -17,7 +17,7 @@ from graphs.core.boxes import union
 from graphs.core.graph_set import GraphSet
 from graphs.core.pooling import roi_align
 from graphs.errors import InputError
-from graphs.images.reading import with_image_sizes
+from graphs.images.reading import require_images, with_image_sizes
 from graphs.support.console import progress
 from sgg.evaluation.leaks import unseen
 from sgg.features.photos import photos_of
@@ -47,7 +47,9 @@ class Fidelity:
         if not run.settings.uses_gan:
             raise InputError(f"{run.folder.path} has no generator; train with --augment gan or graphn")
         gan = _stored_gan(run)
-        graphs = known_part(unseen(dataset.require_split(split), [run.fingerprints]), run)
+        graphs = known_part(
+            unseen(require_images(dataset.require_split(split), "to compare with"), [run.fingerprints]), run
+        )
         if len(graphs) < 2:
             raise InputError(
                 f"{dataset.source}: the {split} split needs at least 2 images with objects that the run knows"

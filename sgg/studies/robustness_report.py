@@ -127,9 +127,7 @@ def _feature_maps(study: Robustness) -> Section:
     for run in [*distinct.values()][:MOST_NORMS_DRAWN]:
         source, copies = run.predictor.source, graph.select([0] * len(photos))
         framing, maps = source.encoder.backbone.framing, source(photos).maps
-        boxes = Inputs.of(
-            copies, framing.extent(copies.image_size), labels=copies.y, pairs=copies.edge_index
-        ).with_maps(maps)
+        boxes = Inputs.of(copies, framing.extent(copies.image_size), labels=copies.y).with_maps(maps, maps[:, :0])
         name = f"{Path(run.settings.backbone).name} at {framing.side}"
         rows[f"{name}\nbefore the norm"] = principal_colours(maps)
         if run.settings.norm != "none":

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from graphs.core.graph_set import GraphSet
 from graphs.errors import InputError
-from graphs.images.reading import with_image_sizes
+from graphs.images.reading import require_images, with_image_sizes
 from graphs.support.console import note, progress
 from perturb.corruptions import Corruption
 from sgg.data.inputs import refuse_crowded
@@ -46,9 +46,15 @@ class Trials:
         passes: defaultdict[tuple[str, Corruption | None, str], list[Trial]] = defaultdict(list)
         detectors: dict[str, str] = {}  # trials without a detector join the first pass that has one
         for trial in sorted(trials, key=lambda trial: not trial.run.predictor.uses_detector(trial.task)):
-            trial.run.predictor.network.declared.require_task(trial.task)
+            trial.run.predictor.require_task(trial.task)
+            if trial.task != "predcls":
+                require_images(self.truth, f"which {trial.task} needs")
             if not self._path(trial).is_file():
-                backbone, own = trial.run.predictor.source.encoder.backbone.key, _detector_key(trial.run, trial.task)
+                stages = trial.run.predictor.source.encoder.stages(propose=False).values()
+                backbone, own = (
+                    " ".join(f"{stage.key} {stage.runtime}" for stage in stages),
+                    _detector_key(trial.run, trial.task),
+                )
                 first = detectors.setdefault(backbone, own)
                 passes[backbone, trial.corruption, own or first].append(trial)
         for number, ((_, corruption, _), sharing) in enumerate(passes.items(), start=1):

@@ -24,7 +24,7 @@ def perturbation_for(dataset: GraphSet, knowledge: Knowledge, settings: Settings
     return make_perturbation(
         "neigh" if settings.augment == "labels" else settings.augment,
         dataset,
-        vectors=knowledge.vectors,
+        vectors=knowledge.vectors[: len(knowledge.own.objects)],
         fraction=settings.label_swaps if settings.augment == "labels" else settings.fraction,
         top_k=settings.top_k,
         alpha=settings.alpha,

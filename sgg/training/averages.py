@@ -16,15 +16,17 @@ from sgg.networks.interface import Network
 from sgg.prediction.batches import DEFAULT_BATCH_SIZE, encoded_batches
 from sgg.settings.settings import Settings
 
+MOST_GRAPHS = 1000
+
 
 @torch.no_grad()
 def record_averages(
     network: Network, graphs: GraphSet, source: CachedEncoder, settings: Settings, fabric: Fabric
 ) -> None:
-    """Over every training object, under its true label, and over pairs sampled as training samples them."""
+    """Over training graphs at even steps: their objects under the true labels, and pairs sampled as in training."""
     if not averages_of(network):
         return
-    generator, mine = torch.Generator().manual_seed(0), share_of(graphs, fabric)
+    generator, mine = torch.Generator().manual_seed(0), share_of(graphs[:: -(-len(graphs) // MOST_GRAPHS)], fabric)
     batches, total = encoded_batches(mine, photos_of(mine), source), -(-len(mine) // DEFAULT_BATCH_SIZE)
     with averaging(network.eval(), "record"):
         for part, encoded in progress(batches, "Taking means", total=total, show=fabric.is_global_zero):
@@ -32,7 +34,7 @@ def record_averages(
                 part, budget=settings.pairs_per_image, background_ratio=settings.background_ratio, generator=generator
             )
             extent = source.encoder.backbone.framing.extent(part.image_size)
-            network(Inputs.of(part, extent, labels=part.y, pairs=part.edge_index).with_maps(encoded.maps))
+            network(Inputs.of(part, extent, labels=part.y).with_maps(encoded.maps, encoded.tokens))
     for layer in averages_of(network):
         sums = summed(layer.mean * layer.count, fabric)
         layer.mean.copy_(sums / summed(layer.count, fabric).clamp(min=1))

@@ -2,8 +2,9 @@
 
 from graphs.core.graph_set import GraphSet
 from graphs.errors import InputError
+from graphs.images.reading import require_images
 from sgg.data.inputs import refuse_crowded
-from sgg.features.backbone import Backbone
+from sgg.features.encoder import Encoder
 from sgg.features.photos import photo_digest, with_usable_images
 from sgg.networks.interface import Model
 from sgg.runs.folder import Description, RunFolder
@@ -20,10 +21,10 @@ def seen_graphs(dataset: GraphSet) -> GraphSet:
     return with_usable_images(seen.in_vocabulary(seen.used_vocabulary()))
 
 
-def require_trainable(settings: Settings, backbone: Backbone, *, has_parent: bool) -> None:
+def require_trainable(settings: Settings, encoder: Encoder, *, has_parent: bool) -> None:
     """Refuse settings that do not go together."""
     model = model_class(settings.model)
-    model.require_supported(settings, backbone)
+    model.require_supported(settings, encoder)
     if settings.task == "sgdet" and not (has_parent or model.finds_boxes):
         raise InputError("--task sgdet fine-tunes a run on detected boxes; train one first, and name it with --from")
     if settings.task == "sgdet" and settings.augment != "none":
@@ -34,6 +35,18 @@ def require_trainable(settings: Settings, backbone: Backbone, *, has_parent: boo
         raise InputError('perturbed_boxes = "test" needs --augment oracle, whose triplets the test split has')
     if settings.perturbed_boxes == "predicted" and (not settings.uses_gan or settings.augment == "gan"):
         raise InputError('perturbed_boxes = "predicted" needs --augment rand, neigh, graphn or oracle')
+
+
+def require_photos(settings: Settings, training: GraphSet) -> None:
+    """Refuse what cannot learn from the graphs that have no photo."""
+    if model_class(settings.model).needs_photos(settings):
+        require_images(training, f"and with these settings, the model {settings.model} learns from pixels alone")
+    if settings.task == "sgdet":
+        require_images(training, "which --task sgdet needs")
+    if settings.uses_gan and not any(training.image_path):
+        raise InputError(
+            f"{training.source} has no training photo, from which --augment {settings.augment} would learn its fakes"
+        )
 
 
 def require_few_names(model: type[Model], seen: GraphSet) -> None:
@@ -47,7 +60,7 @@ def require_few_names(model: type[Model], seen: GraphSet) -> None:
 
 def require_same(stored: Description, settings: Settings, seen: GraphSet, folder: RunFolder) -> None:
     for name, value in settings.portable():
-        if value != (before := getattr(stored.settings, name)):
+        if name not in ("automatic", *settings.automatic) and value != (before := getattr(stored.settings, name)):
             raise InputError(f"{folder.path} was started with {name} = {before!r}, so it cannot go on with {value!r}")
     if seen.digest() != stored.data_digest:
         raise InputError(f"{folder.path} was started on other training or validation graphs than {seen.source} holds")

@@ -15,7 +15,7 @@ from graphs.core.boxes import area, to_unit
 from graphs.core.graph_set import GraphSet
 from graphs.datasets.splits import with_splits, with_validation
 from graphs.errors import InputError
-from graphs.images.reading import read_image
+from graphs.images.reading import read_image, require_images
 from graphs.support.console import note, progress
 from graphs.support.files import PARTIAL, refuse_inputs, require_empty_folder, write_text
 from graphs.support.hub import loading
@@ -24,7 +24,7 @@ from sgg.devices import pick_device
 from sgg.features.detector import best_boxes, detector_input, detector_pixels, renamed_head
 from sgg.features.photos import require_decodable, with_usable_images
 from sgg.features.pretrained import Pretrained
-from sgg.settings.choices import DEFAULT_DETECTOR, Device
+from sgg.settings.choices import DETR, Device
 from sgg.training.step import warm_cosine
 
 BATCH_SIZE = 4
@@ -36,7 +36,7 @@ def train_detector(
     dataset: GraphSet,
     out: Path | str,
     *,
-    detector: str = DEFAULT_DETECTOR,
+    detector: str = DETR,
     epochs: int = 10,
     side: int = 480,
     learning_rate: float = 5e-5,
@@ -57,7 +57,7 @@ def train_detector(
     if not (epochs >= 1 and side >= 32 and 0 < learning_rate < 1):
         raise InputError("epochs must be at least 1, side at least 32, and the learning rate between 0 and 1")
     seen = with_validation(with_splits(dataset)).in_split("train", "val").require_labels()
-    seen = with_usable_images(seen.in_vocabulary(seen.used_vocabulary()))
+    seen = with_usable_images(require_images(seen.in_vocabulary(seen.used_vocabulary()), "which a detector needs"))
     seen = seen.with_objects(area(seen.unit_boxes) > 0)
     training, validation = seen.require_split("train"), seen.in_split("val")
     if not len(training.y):

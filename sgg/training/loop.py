@@ -9,16 +9,16 @@ from graphs.core.graph_set import GraphSet
 from graphs.errors import DivergedError
 from graphs.support.console import note, progress
 from sgg.devices import loaded_ahead
-from sgg.evaluation.evaluate import evaluate
-from sgg.networks.interface import RECALLS
 from sgg.prediction.predictor import Predictor
 from sgg.runs.folder import RunFolder
 from sgg.runs.tensors import load_weights, read_tensors, write_tensors
 from sgg.settings.choices import Task
 from sgg.training.averages import record_averages
+from sgg.training.batches.examples import Examples
+from sgg.training.batches.schedule import derived_seed
 from sgg.training.checkpoint import Position, save_checkpoint
-from sgg.training.examples import Examples, derived_seed
 from sgg.training.step import JointStep, NotFiniteError
+from sgg.training.validation import thresholds, validated
 
 STEPS_BETWEEN_CHECKPOINTS = 500
 
@@ -68,9 +68,9 @@ class Loop:
         steps = range(position.step, epoch * per_epoch)
         examples = loaded_ahead(self.examples, steps, self.step.fabric.device)
         for example in progress(examples, f"Epoch {epoch}/{settings.epochs}", total=len(steps), show=self._leads):
-            feature_map = self.examples.maps_of(example)
+            maps = self.examples.maps_of(example)
             torch.manual_seed(derived_seed(settings.seed, "step", position.step, self.examples.rank))
-            values = self.step(example, feature_map, elapsed=(position.step + 0.5) / (settings.epochs * per_epoch))
+            values = self.step(example, maps, elapsed=(position.step + 0.5) / (settings.epochs * per_epoch))
             values |= dict(zip(("draws", "empty_draws"), example.graphn_draws, strict=True))
             position.sums = {name: position.sums.get(name, 0) + value for name, value in values.items()}
             position.step += 1
@@ -90,7 +90,9 @@ class Loop:
         }
         recalls = [scores[key] for scores in record["validation"].values() for key in self.examples.model.chosen_by]
         score = sum(recalls) / len(recalls) if recalls else 0  # without validation, the last weights are kept
-        record["kept"] = position.best is None or score >= position.best
+        # The standard error of a recall near 50%.
+        chance = 50 / max(len(self.validation.edge_type), 1) ** 0.5 * self.examples.model.settles
+        record["kept"] = position.best is None or score >= position.best - chance
         if record["kept"] and self._leads:
             write_tensors(self.folder.weights, self.step.network.state_dict(), {"epoch": record["epoch"]})
         position.best = max(score, position.best or 0)
@@ -107,7 +109,7 @@ class Loop:
         note(_summary(record, self.step.settings.epochs))
 
     def _complete_weights(self) -> None:
-        """Store the GAN, and add to the weights kept the means that only they can give."""
+        """Store the GAN, and add to the weights kept the means and thresholds that only they can give."""
         if self.step.gan and self._leads:
             write_tensors(self.folder.gan, self.step.gan.state_dict())
         self.step.fabric.barrier()
@@ -116,20 +118,15 @@ class Loop:
         record_averages(network, self.examples.graphs, self.examples.source, self.step.settings, self.step.fabric)
         if self._leads:
             write_tensors(self.folder.weights, network.state_dict(), notes)
+            self.folder.write_thresholds(thresholds(self.validation, self.predictor, self.step.settings.task))
 
     def _validate(self) -> dict[str, dict[str, float | None]]:
         if not len(self.validation.edge_type):
             return {}
         for buffer in self.step.network.buffers():  # each process has its own BatchNorm statistics
             buffer.copy_(self.step.fabric.broadcast(buffer.cpu()))
-        results: dict[str, dict[str, float | None]] = {}
-        tasks: list[Task] = ["sgdet"] if self.step.settings.task == "sgdet" else ["sgcls", "predcls"]
-        for task in tasks:
-            recall = evaluate(self.predictor, self.validation, task=task, fabric=self.step.fabric)
-            scores = recall.compute(self.predictor.knowledge.train_counts)
-            results[task] = {key: scores["all"][key] for key in (*RECALLS, "mR@50", *self.examples.model.chosen_by)}
-            results[task]["zero_shot_R@50"] = scores["zero_shot"]["R@50"]
-        return results
+        tasks: tuple[Task, ...] = ("sgdet",) if self.step.settings.task == "sgdet" else ("sgcls", "predcls")
+        return validated(self.validation, self.predictor, tasks, self.step.fabric)
 
 
 def _summary(record: dict[str, Any], epochs: int) -> str:

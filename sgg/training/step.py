@@ -13,7 +13,7 @@ from sgg.data.targets import Losses, Term
 from sgg.devices import summed
 from sgg.networks.interface import Network
 from sgg.settings.settings import Settings
-from sgg.training.examples import Example, Scenes
+from sgg.training.batches.examples import Example, Scenes
 
 Terms = dict[str, Tensor]
 
@@ -42,8 +42,8 @@ class JointStep:
             if name in self._parts:
                 self.optimisers[name] = Adam(self._parts[name].parameters(), rate, betas=(0.0, 0.9), fused=True)
 
-    def __call__(self, example: Example, maps: Tensor, *, elapsed: float) -> dict[str, float]:
-        """Train on one example with its real `maps`, when the share `elapsed` of training is over."""
+    def __call__(self, example: Example, maps: tuple[Tensor, Tensor], *, elapsed: float) -> dict[str, float]:
+        """Train on one example with its real `maps` and their tokens, when the share `elapsed` of training is over."""
         terms = self.losses(example, maps)
         for name, losses in terms.items():
             weights = [weight for weight in self._parts[name].parameters() if weight.requires_grad]
@@ -64,17 +64,17 @@ class JointStep:
             optimiser.zero_grad()
         return values
 
-    def losses(self, example: Example, maps: Tensor) -> dict[str, Terms]:
+    def losses(self, example: Example, maps: tuple[Tensor, Tensor]) -> dict[str, Terms]:
         """The named terms of each part's loss."""
         for part in self._wrapped.values():
             part.train()
-        images = len(maps)
+        (real, tokens), images = maps, len(example.fetched)
         adversarial: dict[str, Terms] = {}
         if self.gan is not None and example.scenes is not None:
-            fakes, adversarial = self._fakes(self.gan, example.scenes, maps)
-            maps = torch.cat([maps, fakes]) if example.inputs.num_graphs > images else maps
-        inputs = example.inputs.with_maps(maps)
-        output, targets = self._wrapped["network"](inputs), example.targets.to(maps.device, non_blocking=True)
+            fakes, adversarial = self._fakes(self.gan, example.scenes, real)
+            maps = (torch.cat([real, fakes]), tokens.repeat(2, 1, 1, 1)) if example.inputs.num_graphs > images else maps
+        inputs = example.inputs.with_maps(*maps)
+        output, targets = self._wrapped["network"](inputs), example.targets.to(real.device, non_blocking=True)
         return {"network": self._means(self.network.losses(output, inputs, targets), images), **adversarial}
 
     def _means(self, losses: Losses, images: int) -> Terms:

@@ -1,6 +1,7 @@
 """Putting a training run together."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from graphs.core.graph_set import GraphSet
 from graphs.datasets.splits import with_splits, with_validation
 from graphs.errors import InputError
 from graphs.support.console import note, progress
-from sgg.data.inputs import refuse_crowded
+from sgg.data.inputs import pictured, refuse_crowded
 from sgg.data.knowledge import Knowledge
 from sgg.data.proposals import with_detections
 from sgg.devices import failing_together, launch, pick_device
@@ -27,16 +28,18 @@ from sgg.settings.choices import Device
 from sgg.settings.model_table import model_class
 from sgg.settings.settings import Settings
 from sgg.training.augmentation import box_mover, fill_bank, perturbation_for
+from sgg.training.batches.examples import Examples
+from sgg.training.batches.mixture import Mixture
+from sgg.training.batches.schedule import Schedule, derived_seed
 from sgg.training.checkpoint import Position, load_checkpoint
-from sgg.training.checks import require_few_names, require_same, require_trainable, seen_graphs
-from sgg.training.examples import Examples, derived_seed
+from sgg.training.checks import require_few_names, require_photos, require_same, require_trainable, seen_graphs
 from sgg.training.loop import Loop
 from sgg.training.origin import Origin
 from sgg.training.step import JointStep
 
 
 def train(
-    dataset: GraphSet,
+    dataset: GraphSet | Sequence[GraphSet],
     out: Path | str,
     settings: Settings | None = None,
     *,
@@ -50,6 +53,7 @@ def train(
     """Train on a dataset's training split, and write a run that `sgg.load` opens.
 
     Args:
+        dataset: Of several, the first gives the validation split, and the others' training splits add examples.
         settings: By default the run's own when resuming, or else those of `start_from`, or else the `default` preset.
         start_from: A run, or "starter", whose weights to go on from. The vocabulary becomes the dataset's.
         resume: Go on with the run in `out`, if there is one.
@@ -63,33 +67,38 @@ def train(
     """
     origin = Origin.of(folder := RunFolder(out), start_from=start_from, resume=resume, force=force)
     settings = settings or origin.settings
-    dataset = with_validation(with_splits(dataset)) if validate else with_splits(dataset)
-    seen, model = seen_graphs(dataset), model_class(settings.model)
+    first, *others = [dataset] if isinstance(dataset, GraphSet) else dataset
+    mixture = Mixture.of(with_validation(with_splits(first)) if validate else with_splits(first), others)
+    seen, model = seen_graphs(mixture.graphs), model_class(settings.model)
     require_few_names(model, seen)
     if origin.stored:
         require_same(origin.stored, settings, seen, folder)
-        if len(folder.history()) == settings.epochs:
-            folder.trained_weights(origin.stored)
+        if folder.is_finished():
+            folder.trained_weights()
             folder.finish()
-            note(f"{folder.path} has already finished its {settings.epochs} epochs")
+            note(f"{folder.path} has already finished its {origin.stored.settings.epochs} epochs")
             return 0
+    training = seen.in_split("train")
+    training = training[training.node_ptr.diff() > 0]  # a graph without objects teaches nothing
+    require_photos(settings, training)
+    settings = origin.fitted(settings, training)
     if origin.parent:
         origin.parent.require_fit(settings)
     encoder = origin.encoder(settings, pick_device(device))
     if not origin.stored:
-        require_trainable(settings, encoder.backbone, has_parent=origin.parent is not None)
-    knowledge, dataset = origin.knowledge(seen, settings), dataset.in_vocabulary(seen.vocabulary)
-    perturbation, training = perturbation_for(dataset, knowledge, settings), seen.in_split("train")
-    training = training.select(training.node_ptr.diff().nonzero()[:, 0])  # a graph without objects teaches nothing
+        require_trainable(settings, encoder, has_parent=origin.parent is not None)
+    knowledge, dataset = origin.knowledge(seen, settings), mixture.graphs.in_vocabulary(seen.vocabulary)
+    perturbation, photographed = perturbation_for(dataset, knowledge, settings), training[pictured(training)]
 
     fabric = launch(device=device, devices=devices, precision=settings.precision)
     if min(settings.batch_size, len(training)) < fabric.world_size:
         raise InputError(f"{fabric.world_size} processes need a batch_size, and training graphs, of at least as many")
     source = CachedEncoder(replace(encoder, device=fabric.device))
     with failing_together(fabric):
-        source.warm(photos_of(share_of(seen, fabric)), show=fabric.is_global_zero)
-    channels, height, width = source(photos_of(training[:1])).maps.shape[1:]
-    proposals = _proposals(source, training, fabric) if settings.task == "sgdet" and not model.finds_boxes else None
+        source.warm(photos_of(share_of(seen if photographed else photographed, fabric)), show=fabric.is_global_zero)
+    channels, height, width = source(photos_of(photographed[:1])).maps.shape[1:] if photographed else origin.map_shape
+    needs_proposals = settings.task == "sgdet" and encoder.proposes_apart and not model.finds_boxes
+    proposals = _proposals(source, training, fabric) if needs_proposals else None
 
     with torch.random.fork_rng(devices=[fabric.device] if fabric.device.type == "cuda" else []):
         started, map_shape = time.perf_counter(), (channels, height, width)
@@ -100,16 +109,20 @@ def train(
                 folder.remove_leftovers()
             elif fabric.is_global_zero:
                 start = step.network.state_dict() if origin.parent else None
-                description = origin.description(settings, encoder, seen, map_shape)
+                description = origin.description(settings, encoder, seen, knowledge, map_shape)
                 folder.create(description, knowledge, encoder, origin.fingerprints(seen), start, force=force)
         has_checkpoint = fabric.broadcast(origin.stored is not None and folder.checkpoint.is_file())
         if step.gan and not has_checkpoint:
-            fill_bank(step.gan, training, source, show=fabric.is_global_zero)
-        share, mover = (fabric.global_rank, fabric.world_size), box_mover(dataset, training, settings)
+            fill_bank(step.gan, photographed, source, show=fabric.is_global_zero)
+        schedule = Schedule(training, settings, mixture.visits(training), fabric.world_size)
+        known, mover = (
+            (mixture.datasets(training), mixture.annotated(knowledge.vocabulary)),
+            box_mover(dataset, training, settings),
+        )
         Loop(
             folder,
             step,
-            Examples(training, settings, model, source, perturbation, *share, proposals, mover),
+            Examples(schedule, model, source, perturbation, *known, fabric.global_rank, proposals, mover),
             Predictor(step.network, knowledge, source),
             validation=seen.in_split("val") if validate else seen.select([]),
             position=load_checkpoint(folder.checkpoint, step) if has_checkpoint else Position(),
@@ -130,12 +143,14 @@ def fresh_step(
 ) -> JointStep:
     """The networks as training starts, with their optimisers. One seed gives F one start with and without the GAN."""
     torch.manual_seed(derived_seed(settings.seed, "weights"))
-    network = build_network(model_class(settings.model), settings, knowledge, encoder.backbone, channels=map_shape[0])
+    network = build_network(model_class(settings.model), settings, knowledge, encoder, channels=map_shape[0])
     origin.initialise(network, knowledge, settings, training)
     gan = None
     if settings.uses_gan:
         torch.manual_seed(derived_seed(settings.seed, "gan"))
-        gan = Gan(settings.gan, knowledge.vocabulary, training.y, knowledge.vectors, map_shape=map_shape)
+        gan = Gan(
+            settings.gan, knowledge.vocabulary, training[pictured(training)].y, knowledge.vectors, map_shape=map_shape
+        )
     return JointStep(settings, network, gan, fabric)
 
 

@@ -8,14 +8,13 @@ from torch import Tensor, nn
 from graphs.core.graph_set import GraphSet
 from graphs.core.vocabulary import UNLABELLED, positions
 from graphs.errors import InputError
-from graphs.text.word_vectors import embed_names
 from sgg.data.knowledge import Knowledge
 from sgg.features.pretrained import Pretrained
 from sgg.layers.averages import Average
 from sgg.layers.labels import FromTrainingData
 from sgg.runs.folder import Description, RunFolder
 from sgg.runs.tensors import load_weights
-from sgg.settings.settings import LOCAL, Settings
+from sgg.settings.settings import Settings
 
 # Any other value would leave trained layers without a place.
 _FIXED = (
@@ -23,7 +22,6 @@ _FIXED = (
     *("hidden_width", "object_layers", "edge_layers", "refine_head", "predicate_width"),
     *("pair_geometry", "pair_labels", "pair_rivalry", "pair_similarity"),
 )
-_PROBES = 20
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ class Parent:
     @classmethod
     def open(cls, folder: RunFolder) -> "Parent":
         description = folder.description()
-        return cls(folder, description, folder.knowledge(description), folder.trained_weights(description))
+        return cls(folder, description, folder.knowledge(description), folder.trained_weights())
 
     def require_fit(self, settings: Settings) -> None:
         if local := settings.local_sources().get("backbone"):
@@ -47,29 +45,24 @@ class Parent:
             if (value := getattr(settings.portable(), name)) != (before := getattr(self.description.settings, name)):
                 raise InputError(f"{self.folder.path} has {name} = {before!r}, so a run from it cannot have {value!r}")
 
-    def knowledge_of(self, seen: GraphSet, source: str) -> Knowledge:
-        """The new graphs' knowledge, in this run's space of word vectors. What this run saw stays seen."""
-        old, names = self.knowledge, seen.vocabulary
-        objects, predicates = self._rows(names.objects, "objects"), self._rows(names.predicates, "predicates")
-        trained = self.description.settings.vectors
-        if UNLABELLED in objects or UNLABELLED in predicates or source != trained:
-            if source.startswith(LOCAL):
-                raise InputError(
-                    f"new names need --vectors, with the {source.removeprefix(LOCAL)} of {self.folder.path}"
-                )
-            probes = old.vocabulary.objects[:_PROBES]
-            embedded = embed_names(names.objects, source, optional=(*names.predicates, *probes))
-            vectors, found = embedded.tensor_split([-len(probes)])
-            known = old.vectors[:_PROBES].any(dim=1) & found.any(dim=1)
-            if found.size(1) != old.vectors.size(1) or not found[known].allclose(
-                old.vectors[:_PROBES][known], atol=0.01
-            ):
-                raise InputError(f"{source} is not the word vectors of {self.folder.path}, which are {trained}")
-        else:
-            vectors = torch.cat([old.vectors[objects], old.predicate_vectors[predicates]])
-        knowledge = Knowledge.of(seen, vectors)
+    def knowledge_of(self, seen: GraphSet, source: str, *, inherits: bool) -> Knowledge:
+        """The new graphs' knowledge, in this run's space of word vectors. What this run saw stays seen.
+
+        Args:
+            inherits: Also keep the names that only this run has.
+        """
+        old = self.knowledge
+        names = seen.vocabulary.extended(old.vocabulary) if inherits else seen.vocabulary
+        knowledge = Knowledge.of(
+            seen, old.embedded((*names.objects, *names.predicates), source=source), inherited=names
+        )
+        # What an own name means is for its own photos to say: here, "person" may be all that the parent called "man".
+        inherited = old.pictured[self._rows(names.objects[seen.num_classes :], "objects")]
         return replace(
-            knowledge, vector_centre=old.vector_centre, seen_counts=knowledge.seen_counts.at_least(old.seen_counts)
+            knowledge,
+            vector_centre=old.vector_centre,
+            pictured=torch.cat([knowledge.pictured[: seen.num_classes], inherited]),
+            seen_counts=knowledge.seen_counts.at_least(old.seen_counts),
         )
 
     @torch.no_grad()

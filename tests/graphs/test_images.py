@@ -81,7 +81,6 @@ def test_sizes_are_filled_in_or_checked(tmp_path):
     for change, cause in (
         ({"width": 32, "height": 16}, "upright frame"),
         ({"width": 8, "height": 16}, "resized"),
-        ({"image": None}, "names no image"),
     ):
         with pytest.raises(InputError, match=f"id 'a': .*{cause}"):
             with_image_sizes(from_records([line | change]))
@@ -99,8 +98,8 @@ def test_all_broken_images_are_named_at_once(tmp_path):
     assert list(faults) == [0, 2, 3]
     with pytest.raises(InputError, match=r"^3 images cannot be used:\n.*no such image.*\n.*empty\n.*resized\?$"):
         with_image_sizes(graphs)
-    with pytest.raises(InputError, match=r"^60 images cannot be used:(\n.*names no image){50}\n  and 10 more$"):
-        with_image_sizes(from_records({"id": number} for number in range(60)))
+    with pytest.raises(InputError, match=r"^60 images cannot be used:(\n.*no such image.*){50}\n  and 10 more$"):
+        with_image_sizes(from_records({"id": number, "image": "gone.jpg"} for number in range(60)))
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

@@ -1,7 +1,9 @@
 import json
+from string import ascii_lowercase
 
 import pytest
 import torch
+import transformers
 from transformers import (
     BitImageProcessor,
     DetrConfig,
@@ -69,10 +71,54 @@ def teachable_detector(tmp_path_factory):
     return saved_detr(tmp_path_factory.mktemp("detector"), spread=False)
 
 
+def saved_owl(folder, family="OwlViT"):
+    """A narrow open-vocabulary detector with random weights, whose tokenizer knows single letters: 4×4 tokens."""
+    torch.manual_seed(0)
+    tower = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    letters = [*ascii_lowercase, *(f"{letter}</w>" for letter in ascii_lowercase), "<|startoftext|>", "<|endoftext|>"]
+    text = {"vocab_size": len(letters), "bos_token_id": len(letters) - 2, "eos_token_id": len(letters) - 1}
+    config = getattr(transformers, f"{family}Config")(
+        text_config=tower | text, vision_config=tower | {"image_size": 64, "patch_size": 16}, projection_dim=16
+    )
+    network = getattr(transformers, f"{family}ForObjectDetection")(config)
+    for layer in (*network.box_head.modules(), *network.class_head.modules()):
+        getattr(layer, "reset_parameters", lambda: None)()
+    network.save_pretrained(folder)
+    getattr(transformers, f"{family}ImageProcessor")(size={"height": 64, "width": 64}).save_pretrained(folder)
+    transformers.CLIPTokenizer(vocab={letter: row for row, letter in enumerate(letters)}, merges=[]).save_pretrained(
+        folder
+    )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_owl(tmp_path_factory):
+    return saved_owl(tmp_path_factory.mktemp("owl"))
+
+
+@pytest.fixture(scope="session")
+def tiny_owlv2(tmp_path_factory):
+    return saved_owl(tmp_path_factory.mktemp("owlv2"), "Owlv2")
+
+
+@pytest.fixture(scope="session")
+def on_owl(tiny, tiny_owl):
+    """`tiny` with the default model on an open-vocabulary detector."""
+    return tiny.updated({"model": "open", "backbone": str(tiny_owl), "detector": str(tiny_owl), "detections": 12})
+
+
+@pytest.fixture(scope="session")
+def open_run(tmp_path_factory, toy, on_owl):
+    folder = tmp_path_factory.mktemp("runs") / "open"
+    sgg.train(toy, folder, on_owl)
+    return folder
+
+
 @pytest.fixture(scope="session")
 def toy_vectors(tmp_path_factory, toy):
     path = tmp_path_factory.mktemp("vectors") / "vectors.txt"
     words = sorted({word for name in toy.vocabulary.objects for word in name.split()})
+    words += sorted({word for name in toy.vocabulary.predicates for word in name.split()})
     rows = torch.randn(len(words), 12, generator=torch.Generator().manual_seed(0)).tolist()
     lines = [" ".join([word, *(f"{value:.4f}" for value in row)]) for word, row in zip(words, rows, strict=True)]
     path.write_text("\n".join(lines) + "\n", encoding="utf-8")
@@ -91,7 +137,9 @@ def tiny(tiny_backbone, tiny_detector, toy_vectors):
         "box_steps": 5,
     }
     sources = {"backbone": str(tiny_backbone), "detector": str(tiny_detector), "vectors": str(toy_vectors)}
-    return sgg.Settings().updated({**widths, **sources, "image_side": 64, "epochs": 2, "gan": gan})
+    return sgg.Settings().updated(
+        {**widths, **sources, "image_side": 64, "epochs": 2, "gan": gan, "model": "motifs", "runtime": "fp32"}
+    )
 
 
 @pytest.fixture(scope="session")
@@ -119,6 +167,7 @@ def for_model(tiny, tiny_detector):
 def config_file(tiny, tmp_path_factory):
     """`tiny` as a TOML file, for commands."""
     changed = tiny.model_dump(mode="json", exclude_defaults=True)
+    del changed["automatic"], changed["model"]
     changed |= {f"gan.{name}": value for name, value in changed.pop("gan").items()}
     path = tmp_path_factory.mktemp("config") / "tiny.toml"
     path.write_text("".join(f"{name} = {json.dumps(value)}\n" for name, value in changed.items()), encoding="utf-8")

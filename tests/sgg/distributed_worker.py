@@ -10,7 +10,7 @@ from graphs import load_dataset
 from sgg.data.inputs import all_pairs
 from sgg.devices import launch
 from sgg.prediction.predictor import Predictor
-from sgg.training import examples
+from sgg.training.batches import examples
 from sgg.training.step import JointStep
 
 

@@ -12,7 +12,7 @@ def test_the_demo_compares_two_runs_draws_and_says_that_its_data_is_rendered(tin
     demo.run_demo(None, images=20, settings=tiny.updated({"epochs": 1}))
 
     printed = capsys.readouterr().out
-    assert printed.splitlines()[0].split()[-2:] == ["baseline", "full"]
+    assert "relations baseline full" in " ".join(printed.split())
     assert "The data is rendered" in printed
     drawn = sorted(path.name.split("-")[0] for path in (tmp_path / "runs/demo-2/drawings").iterdir())
     assert drawn == ["perturbed", "predicted"]

@@ -7,14 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-import torch
-from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
 
 import sgg
 from graphs import write_graphs
 from graphs.images.reading import read_image
 from graphs.support.options import DEFAULT_VECTORS
 from sgg.models import MODELS
+from sgg.settings.choices import DETR, OWL_VIT
 
 ROOT = Path(sgg.__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -79,13 +78,10 @@ def carry_out(items, cli):
         if any("starter" not in text for _, text in examples(page))
     ],
 )
-def test_a_page_s_examples_run(page, workshop, tiny_detector, cli):
+def test_a_page_s_examples_run(page, workshop, tiny_owl, tiny_detector, cli):
     """A folder with a model's name stands in for it."""
-    torch.manual_seed(0)
-    layout = Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, patch_size=56, image_size=448)
-    for part in (Dinov2Model(layout), BitImageProcessor()):
-        part.save_pretrained(sgg.Settings().backbone)
-    shutil.copytree(tiny_detector, sgg.Settings().detector)
+    shutil.copytree(tiny_owl, OWL_VIT)
+    shutil.copytree(tiny_detector, DETR)
 
     carry_out([example for example in examples(page) if "starter" not in example[1]], cli)
 

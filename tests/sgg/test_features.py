@@ -33,7 +33,7 @@ def maps_of(backbone, pixels):
 
 
 def source_of(backbone, folder, side=64):
-    encoder = Encoder(Backbone(str(backbone), Framing(side)), Detector("unused", side=64), CPU)
+    encoder = Encoder(Backbone(str(backbone), Framing(side)), Detector("unused", side=64), None, CPU)
     return CachedEncoder(encoder, {"maps": FeatureCache(folder)})
 
 

@@ -87,7 +87,9 @@ def test_freq_worked_by_hand():
 
 def inputs_of(graphs):
     maps, extent = torch.randn(len(graphs), 6, 8, 8), torch.ones(len(graphs), 2)
-    return Inputs.of(graphs, extent, labels=graphs.y, pairs=all_pairs(graphs.node_ptr)).with_maps(maps)
+    return Inputs.of(
+        graphs.with_pairs(pairs := all_pairs(graphs.node_ptr), pairs[0]), extent, labels=graphs.y
+    ).with_maps(maps, maps[:, :0])
 
 
 def test_inputs_and_targets_unbatch_and_batch_again(toy):

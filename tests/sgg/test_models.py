@@ -25,15 +25,24 @@ EVERYTHING = {"norm": "nrm-peak", "lee": True, "spatial_masks": True, "edge_patc
 
 
 @pytest.fixture(
-    scope="module", params=[(name, form) for name in MODELS for form in ("published", "everything")], ids="-".join
+    scope="module",
+    params=[
+        *((name, form) for name in MODELS for form in ("published", "everything")),
+        *((name, "tokens") for name in TWO_STAGE),
+    ],
+    ids="-".join,
 )
-def trained(request, toy, for_model, tmp_path_factory):
+def trained(request, toy, for_model, tiny_owl, tmp_path_factory):
     """A loaded run, and the predictor that training itself ended with."""
     name, form = request.param
     folder, loops, run = tmp_path_factory.mktemp("model") / name, [], Loop.run
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Loop, "run", lambda loop: (loops.append(loop), run(loop)))
-        sgg.train(toy, folder, for_model(name, **(AS_PUBLISHED if form == "published" else EVERYTHING)), validate=False)
+        changes = AS_PUBLISHED if form == "published" else EVERYTHING
+        if form == "tokens":  # the default encoder, with both papers
+            owl = {"backbone": str(tiny_owl), "detector": str(tiny_owl), "detections": 12}
+            changes = owl | {"norm": "nrm", "lee": True, "augment": "graphn", "flip": True, "epochs": 1}
+        sgg.train(toy, folder, for_model(name, **changes), validate=False)
     return sgg.load(folder), loops[0].predictor
 
 

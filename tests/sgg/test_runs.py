@@ -67,7 +67,8 @@ def test_another_class_order_gives_the_same_scores(run, toy):
 
 def test_a_label_that_the_run_never_saw_is_missed_unless_it_is_given(run, toy, capsys):
     line = next(to_records(toy.in_split("test")))
-    line["objects"] = [item | {"label": "unicorn"} for item in line["objects"]]
+    line["objects"] = [item | {"label": "unicorn"} for item in line["objects"][:2]]
+    line["relations"] = [{"subject": 0, "predicate": "on", "object": 1}]
 
     named, given = (run.evaluate(from_records([line]), task=task) for task in ("sgcls", "predcls"))
 

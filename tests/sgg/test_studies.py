@@ -17,7 +17,7 @@ from sgg.studies.bootstrap import Bootstrap
 from sgg.studies.experiments.file import Experiment
 from sgg.studies.fidelity import mean_score
 from sgg.studies.trials import Trials
-from sgg.training.examples import rarity
+from sgg.training.batches.schedule import rarity
 from sgg.training.loop import Loop
 
 EXPERIMENTS = sorted((Path(sgg.__file__).parents[1] / "experiments").rglob("*.toml"))

@@ -16,6 +16,7 @@ from sgg.data.inputs import Inputs
 from sgg.data.pairs import sample_pairs
 from sgg.data.targets import Targets, Term
 from sgg.models import Logits
+from sgg.networks.interface import RECALLS
 from sgg.networks.two_stage import Output
 from sgg.runs.folder import RunFolder
 from sgg.training import loop
@@ -106,7 +107,9 @@ def test_edge_losses_worked_by_hand(loss, targets, expected, full_run):
     output = Output(torch.tensor([[0.0, 0, 0, 0], [99, 0, 0, 0]]), None, undecided)
 
     terms = network.losses(
-        output, Inputs(y=torch.tensor([-1, 0])), Targets.of(graphs, node_weight=torch.tensor([3, 1]))
+        output,
+        Inputs.of(graphs, torch.ones(1, 2), labels=torch.tensor([-1, 0]), has_photo=torch.tensor([True])),
+        Targets.of(graphs, node_weight=torch.tensor([3, 1])),
     )
 
     losses = {name: float(total / divisor.clamp(min=1)) for name, (total, divisor) in terms.items()}
@@ -228,7 +231,7 @@ def test_the_epoch_that_validates_best_is_kept(toy, tiny, tmp_path, monkeypatch)
 
     def validate(self):
         weights.append({name: weight.detach().clone() for name, weight in self.step.network.named_parameters()})
-        return {"predcls": dict.fromkeys(loop.RECALLS, next(recalls))}
+        return {"predcls": dict.fromkeys(RECALLS, next(recalls))}
 
     monkeypatch.setattr(loop.Loop, "_validate", validate)
     sgg.train(toy, tmp_path / "run", tiny.updated({"epochs": 3}))
@@ -266,7 +269,7 @@ def test_a_bad_image_is_named_before_anything_is_written(damage, cause, cli, toy
         ("epochs = 0", "epochs: Input should be greater than 0"),
         ("[gan]\npatch = 3", "gan: no setting 'patch'; nearest: 'patch_size'"),
         ("epochs: 3", "not valid TOML"),
-        ("model = 'bert'", "the models are: motifs"),
+        ("model = 'bert'", "the models are: open"),
     ],
 )
 def test_bad_settings_are_refused_by_name(config, message, cli, toy_folder, tmp_path):

@@ -13,17 +13,18 @@ from sgg.data.knowledge import Knowledge
 from sgg.data.targets import Losses, Targets
 from sgg.features.backbone import Backbone
 from sgg.features.detector import renamed_head
+from sgg.features.encoder import Encoder
 from sgg.layers.frequency import FrequencyTable
 from sgg.layers.labels import by_name
 from sgg.models.egtr.set_losses import Scene, set_losses
 from sgg.networks.interface import Beliefs, Model, Network, Question
-from sgg.settings.choices import DEFAULT_DETECTOR
+from sgg.settings.choices import DETR
 from sgg.settings.settings import Settings
 from sgg.transforms import LEE, MapNorm
 
 _DEFAULTS: dict[str, Any] = {
     "task": "sgdet",
-    "backbone": DEFAULT_DETECTOR,
+    "backbone": DETR,
     "image_side": 400,
     "pad_images": False,
     "frequency_bias": True,
@@ -77,11 +78,11 @@ class Egtr(Model, Network):
     tasks, finds_boxes, has_context, most_names = ("sgdet",), True, False, 20_000
     defaults = _DEFAULTS
 
-    def __init__(self, settings: Settings, knowledge: Knowledge, backbone: Backbone) -> None:
+    def __init__(self, settings: Settings, knowledge: Knowledge, encoder: Encoder) -> None:
         from transformers import DetrForObjectDetection
 
         super().__init__()
-        detr = backbone.load_network(DetrForObjectDetection)
+        detr = encoder.backbone.load_network(DetrForObjectDetection)
         detr.model.backbone = nn.Identity()  # its maps come from the cache
         self.detr, self.boxes = detr.model, detr.bbox_predictor
         width, hidden, vocabulary = detr.config.d_model, settings.predicate_width, knowledge.vocabulary
@@ -104,11 +105,11 @@ class Egtr(Model, Network):
         return self
 
     @classmethod
-    def require_supported(cls, settings: Settings, backbone: Backbone) -> None:
+    def require_supported(cls, settings: Settings, encoder: Encoder) -> None:
         for name, (value, reason) in _FIXED.items():
             if getattr(settings, name) != value:
                 raise InputError(f"EGTR cannot train with {name} = {getattr(settings, name)!r}: {reason}")
-        if not backbone.is_detr:
+        if not (isinstance(backbone := encoder.backbone, Backbone) and backbone.is_detr):
             raise InputError(f"EGTR is built on a DETR, such as a folder of train-detector; {backbone.name} is none")
 
     def losses(self, output: Scene, inputs: Inputs, targets: Targets) -> Losses:

@@ -21,13 +21,15 @@ class Folds:
     A run keeps its last epoch, since choosing one on the fold that is scored would flatter it. Test is never read.
     """
 
-    def __init__(self, dataset: GraphSet, folder: Path, *, count: int, device: Device = "auto") -> None:
+    def __init__(
+        self, dataset: GraphSet, folder: Path, *, count: int, others: Sequence[GraphSet] = (), device: Device = "auto"
+    ) -> None:
         graphs = dataset.in_split("train", "val")
         if len(graphs) < count:
             raise InputError(f"{dataset.source}: {count} folds need as many train and val graphs, not {len(graphs)}")
         splits = (["val" if row % count == fold else "train" for row in range(len(graphs))] for fold in range(count))
         self._laboratories = [
-            Laboratory(replace(graphs, split=split), folder, split="val", validate=False, device=device)
+            Laboratory(replace(graphs, split=split), folder, split="val", others=others, validate=False, device=device)
             for split in splits
         ]
         parts = [laboratory.held_out for laboratory in self._laboratories]

@@ -3,13 +3,14 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import torch
 from filelock import FileLock
 from torch import Tensor
 
@@ -25,7 +26,7 @@ from graphs.support.file_names import safe_stems
 from graphs.support.files import write_text
 from graphs.text.word_vectors import embed_names
 from sgg.evaluation.leaks import unseen
-from sgg.features.backbone import Backbone, Framing
+from sgg.features.encoder import Encoder
 from sgg.features.pretrained import Pretrained, content_digest
 from sgg.runs.folder import RunFolder
 from sgg.runs.run import Run, load
@@ -36,7 +37,9 @@ from sgg.studies.bootstrap import Bootstrap, Difference
 from sgg.studies.experiments.file import Evaluation, Variant
 from sgg.studies.fidelity import Fidelity, mean_score
 from sgg.studies.trials import Trial, Trials, dataset_digest
+from sgg.training.batches.mixture import Mixture
 from sgg.training.checks import require_trainable
+from sgg.training.origin import Origin
 from sgg.training.train import train
 
 Role = tuple[int, bool]  # a run's seed, and whether it is the one for SGDet
@@ -89,17 +92,28 @@ class Laboratory:
     """A folder of runs and stored matches. Each is named after all that decides it, so experiments may share them.
 
     Args:
+        others: Further datasets to train on.
         validate: Keep each run's best epoch on the validation split, and not its last.
     """
 
     def __init__(
-        self, dataset: GraphSet, folder: Path, *, split: str, validate: bool = True, device: Device = "auto"
+        self,
+        dataset: GraphSet,
+        folder: Path,
+        *,
+        split: str,
+        others: Sequence[GraphSet] = (),
+        validate: bool = True,
+        device: Device = "auto",
     ) -> None:
         self.dataset, self.folder, self.split, self.device = with_validation(dataset), folder, split, device
         scored = unseen(self.dataset.require_split(split), [lambda: Fingerprints.of(dataset.in_split("train", "val"))])
         self.trials, self._validate = Trials(scored, folder / "matches"), validate
-        self._digest = dataset_digest(with_image_sizes(self.dataset))
-        truth, counts = self.trials.truth, seen_counts(self.dataset, split)
+        self._digest, self._others = (
+            " ".join(dataset_digest(with_image_sizes(part)) for part in (self.dataset, *others)),
+            others,
+        )
+        truth, counts = self.trials.truth, seen_counts(Mixture.of(self.dataset, others).graphs, split)
         subsets = (shot_masks(counts.of_relations(truth)) if counts else {}) | {"all": truth.edge_type >= 0}
         self.held_out = HeldOut(truth, subsets, f"the {len(truth):,} images of the {split} split")
 
@@ -132,7 +146,7 @@ class Laboratory:
         for seed in variant.seeds:
             settings = variant.settings.updated({"seed": seed})
             folders[seed, False] = folders[seed, True] = self._trained(name, settings)
-            if settings.task != "sgdet" and variant.evaluates_sgdet:
+            if settings.task != "sgdet" and variant.evaluates_sgdet and _encoder(settings).proposes_apart:
                 tuned = settings.updated({"task": "sgdet"})
                 folders[seed, True] = self._trained(f"{name} sgdet", tuned, folders[seed, False])
         return folders
@@ -170,11 +184,11 @@ class Laboratory:
         runs.mkdir(parents=True, exist_ok=True)
         with FileLock(runs / f".{digest}.lock"):
             folder = next(runs.glob(f"*-{digest}"), runs / f"{safe_stems([name])[0]}-{settings.seed}-{digest}")
-            if len(RunFolder(folder).history()) < settings.epochs:
+            if not RunFolder(folder).is_finished():
                 note(f"Training {name}, seed {settings.seed}")
                 is_whole = not folder.exists()
                 options: dict[str, Any] = {"start_from": parent, "validate": self._validate, "device": self.device}
-                seconds = train(self.dataset, folder, settings, resume=True, **options)
+                seconds = train([self.dataset, *self._others], folder, settings, resume=True, **options)
                 if is_whole:
                     write_text(_clock(folder), f"{seconds:.1f}\n")
         return folder
@@ -188,13 +202,18 @@ def _require_runnable(variants: Mapping[str, Variant]) -> None:
     for name, variant in variants.items():
         settings = variant.settings
         try:
-            require_trainable(settings, Backbone(settings.backbone, Framing(settings.image_side)), has_parent=False)
+            encoder = _encoder(settings)
+            require_trainable(settings, encoder, has_parent=False)
             require_model(settings.backbone)
             if variant.evaluates_sgdet and not model_class(settings.model).finds_boxes:
                 require_model(settings.detector)
             require_vectors(settings.vectors)
         except InputError as error:
             raise InputError(f"variant {name!r}: {error}") from None
+
+
+def _encoder(settings: Settings) -> Encoder:
+    return Origin(RunFolder("")).encoder(settings, torch.device("cpu"))
 
 
 def _clock(run: Path) -> Path:

@@ -1,0 +1,113 @@
+"""Naming and finding objects among an open-vocabulary detector's tokens."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import embedding_bag, normalize
+from torchvision.ops import batched_nms
+
+from graphs.core.boxes import area, iou
+from sgg.data.names import Names
+from sgg.features.open_detector import name_logits
+from sgg.layers.geometry import BOX_GEOMETRY_WIDTH, box_geometry
+
+MATCHED_TOKENS, CANDIDATES, SUPPRESSING_IOU = 4, 1000, 0.4
+PRIOR_WEIGHT, SHARPNESS = 0.35, 2
+# Fitted by logistic regression of "is an annotated object", on training photos of GQA.
+OF_LOGIT, OF_LEVEL, OF_RANK, OFFSET = 1.9, -1.75, -0.5, -1.8
+_PACE = 0.08  # scales the corrections, which would overfit a few hundred photos at the network's own rate
+
+
+class Scan(NamedTuple):
+    """What the detector makes of P maps of T cells."""
+
+    cells: Tensor  # [P, T, D + 2]
+    boxes: Tensor  # [P, T, 4] in fractions of the map
+    logits: Tensor  # [P, T, classes]
+    salience: Tensor  # [P, T] each cell's best logit
+
+    @classmethod
+    def of(cls, maps: Tensor, tokens: Tensor, queries: Tensor) -> "Scan":
+        cells, tokens = (part.flatten(2).mT for part in (maps[:, : queries.size(1) + 2], tokens))
+        logits = name_logits(cells, queries)
+        return cls(cells, tokens[..., :4], logits, logits.amax(dim=2).maximum(tokens[..., 4]))
+
+    def matched(self, maps: Tensor, boxes: Tensor, image: Tensor) -> Tensor:
+        """[N, C] for each box, the mean cell of the few tokens that predict it. Pooling over it would lose them."""
+        count = self.boxes.size(1)
+        overlap = iou(boxes.repeat_interleave(count, dim=0), self.boxes[image].flatten(0, 1)).view(-1, count)
+        fit, token = (12 * (overlap + 1e-4).log() + 1.5 * self.salience[image]).topk(min(MATCHED_TOKENS, count))
+        table = maps.permute(0, 2, 3, 1).reshape(-1, maps.size(1)).float()
+        return embedding_bag(token + count * image[:, None], table, per_sample_weights=fit.softmax(dim=1), mode="sum")
+
+
+class Found(NamedTuple):
+    """Detections, map by map and best first. One box may come under several names."""
+
+    image: Tensor  # [K] rows of the maps
+    boxes: Tensor  # [K, 4] in fractions of the map
+    labels: Tensor  # [K]
+    logits: Tensor  # [K] of being an annotated object of that name
+
+
+@torch.no_grad()
+def detect(scan: Scan, names: Names, extent: Tensor, *, most: int) -> Found:
+    """Per-class NMS, and a score that needs no training. `extent` [P, 2] is the share of each map that is image."""
+    classes, parts = len(names.prior), []
+    boxes = scan.boxes.minimum(extent.repeat(1, 2)[:, None])
+    usable = names.offered & (area(boxes.flatten(0, 1)).view(len(boxes), -1, 1) > 0)
+    logits = (scan.logits + PRIOR_WEIGHT * names.prior).masked_fill(~usable, -torch.inf).flatten(1)
+    levels = scan.salience.topk(min(32, boxes.size(1))).values.mean(dim=1)  # all of a photo's logits move together
+    for image, (scores, entry) in enumerate(zip(*logits.topk(min(CANDIDATES, logits.size(1))), strict=True)):
+        scores, entry = scores[scores.isfinite()], entry[scores.isfinite()]
+        its, labels = boxes[image, entry // classes], entry % classes
+        kept = batched_nms(its, scores, labels, SUPPRESSING_IOU)[: 4 * most]
+        better_namesakes = (labels[kept, None] == labels[kept]).tril(-1).sum(dim=1)
+        scores = OF_LOGIT * scores[kept] + OF_LEVEL * levels[image] + OF_RANK * better_namesakes.log1p() + OFFSET
+        scores, best = scores.topk(min(most, len(kept)))
+        parts.append((torch.full_like(best, image), its[kept[best]], labels[kept[best]], scores))
+    return Found(*map(torch.cat, zip(*parts, strict=True)))
+
+
+class TokenHead(nn.Module):
+    """Corrections to the detector's scores. They start at zero, and no shape depends on the names.
+
+    Args:
+        width: Of the detector's embeddings.
+        others: The map's channels besides the detector's.
+    """
+
+    def __init__(self, width: int, others: int) -> None:
+        super().__init__()
+        self.width = width
+        self.naming, self.finding = nn.Linear(width + others, width), nn.Linear(width + BOX_GEOMETRY_WIDTH, 1)
+        for weight in self.parameters():
+            nn.init.zeros_(weight)
+
+    def forward(self, matched: Tensor, queries: Tensor, names: Names) -> tuple[Tensor, Tensor]:
+        """[N, classes] logits for boxes with these `matched` cells, and the correction that is part of them."""
+        by_name = self._towards(matched) @ _directions(queries, names).T
+        plain = SHARPNESS * (name_logits(matched[:, : self.width + 2], queries) + PRIOR_WEIGHT * names.prior)
+        # The best known name keeps its height, so that a new name wins exactly where it would without training.
+        known = names.pictured & names.offered
+        after, before = (
+            logits.masked_fill(~known, -1e4).amax(dim=1, keepdim=True) for logits in (plain + by_name, plain)
+        )
+        return plain + (by_name - after + before) * known, by_name
+
+    def rescored(self, found: Found, matched: Tensor, boxes: Tensor, queries: Tensor, names: Names) -> Tensor:
+        """[K] the detections' logits, corrected for duplicates, parts and rival names. `boxes` are of the image."""
+        by_name = (self._towards(matched) * _directions(queries, names)[found.labels]).sum(dim=1)
+        described = torch.cat([16 * normalize(matched[:, : self.width]), 3 * box_geometry(boxes)], dim=1)
+        return found.logits + by_name + _PACE * self.finding(described)[:, 0] * names.pictured[found.labels]
+
+    def _towards(self, matched: Tensor) -> Tensor:
+        parts = matched[:, : self.width], matched[:, self.width + 2 :]
+        return _PACE * self.naming(16 * torch.cat([normalize(part) for part in parts], dim=1))
+
+
+def _directions(queries: Tensor, names: Names) -> Tensor:
+    """Centred, so that the corrections leave the known names' level alone; and zero for any other name."""
+    known = names.pictured[:, None]
+    return (queries - (queries * known).sum(dim=0) / known.sum().clamp(min=1)) * known

@@ -1,0 +1,1 @@
+"""The default model, whose names are an input."""

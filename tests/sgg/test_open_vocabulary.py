@@ -1,0 +1,209 @@
+"""The open-vocabulary detector, and names that are chosen at prediction time."""
+
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from PIL import Image
+from torch.nn.functional import normalize
+
+import sgg
+from graphs import InputError, Vocabulary, from_records
+from graphs.core.records import to_records
+from sgg.data.names import Names, _mix
+from sgg.features.backbone import Framing
+from sgg.features.open_detector import OpenDetector, name_logits
+from sgg.layers.token_head import Scan, TokenHead, detect
+
+CPU = torch.device("cpu")
+
+
+def names_of(classes, *, pictured=True):
+    everything = torch.ones(classes, dtype=torch.bool)
+    return Names(Vocabulary((), ()), None, everything, torch.zeros(classes), everything & torch.as_tensor(pictured))
+
+
+@pytest.mark.parametrize(("fixture", "pads"), [("tiny_owl", False), ("tiny_owlv2", True)])
+def test_boxes_and_scores_are_those_of_transformers_own_post_processing(fixture, pads, request):
+    folder, names = request.getfixturevalue(fixture), ["cat", "red bus"]
+    image = Image.linear_gradient("L").resize((64, 40)).convert("RGB")
+    processor = transformers.AutoProcessor.from_pretrained(folder)
+    network = transformers.AutoModelForZeroShotObjectDetection.from_pretrained(folder)
+    output = network(**processor(text=[names], images=image, padding=True, return_tensors="pt"))
+    (theirs,) = processor.post_process_grounded_object_detection(output, threshold=-1, target_sizes=[(40, 64)])
+
+    detector = OpenDetector(str(folder), framing := Framing(64, pad=pads))
+    (ours,) = detector([detector.prepare(image)], CPU)
+
+    scale = (torch.tensor([64, 40]) / framing.extent(torch.tensor([[64, 40]]))[0]).repeat(2)
+    torch.testing.assert_close(
+        ours["tokens"].flatten(0, 1)[:, :4] * scale, theirs["boxes"].clamp(min=0).minimum(scale), atol=0.3, rtol=0
+    )
+    torch.testing.assert_close(
+        name_logits(ours["map"].flatten(0, 1), detector.queries(names)), output.logits[0], atol=0.02, rtol=0
+    )
+
+
+def test_owlv2_trains_padded_and_finds_nothing_in_the_padding(on_owl, tiny_owlv2, toy, tmp_path):
+    sgg.train(
+        toy, tmp_path / "run", on_owl.updated({"backbone": str(tiny_owlv2), "detector": str(tiny_owlv2), "epochs": 1})
+    )
+    run = sgg.load(tmp_path / "run")
+
+    boxes = run.predict(Image.new("RGB", (200, 110), "teal")).boxes
+
+    assert run.settings.pad_images
+    assert (boxes[:, 2:] > boxes[:, :2]).all() and boxes[:, 3].max() <= 110 < boxes[:, 2].max()
+
+
+def test_a_box_takes_the_token_that_predicts_it_and_not_the_cell_under_it():
+    boxes = torch.tensor([[[0.6, 0.6, 0.9, 0.9], [0, 0, 0.3, 0.3]]])  # the left cell predicts the box on the right
+    scan = Scan(None, boxes, None, torch.zeros(1, 2))
+
+    matched = scan.matched(torch.tensor([[[[1.0, 5.0]]]]), torch.tensor([[0.6, 0.6, 0.9, 0.85]]), torch.tensor([0]))
+
+    assert matched.item() == pytest.approx(1)
+
+
+def test_detection_worked_by_hand():
+    boxes = torch.tensor([[[0, 0, 0.5, 0.5], [0, 0, 0.5, 0.45], [0.6, 0.6, 1, 1]]])
+    logits = torch.tensor([[[3.0, 1], [2, -9], [0, -8]]])
+
+    found = detect(Scan(None, boxes, logits, torch.zeros(1, 3)), names_of(2), torch.ones(1, 2), most=3)
+
+    # The second token repeats the first. One box has two names, and a second box of a name counts for less.
+    assert (found.labels.tolist(), found.boxes[:, 0].tolist()) == ([0, 1, 0], pytest.approx([0, 0, 0.6]))
+    assert found.logits.tolist() == pytest.approx([1.9 * 3 - 1.8, 1.9 - 1.8, -0.5 * 0.6931 - 1.8], abs=1e-3)
+
+
+def test_the_head_starts_as_the_detector_and_never_pushes_a_new_name_down():
+    torch.manual_seed(0)
+    head, cells, queries = TokenHead(8, 0), torch.randn(200, 10), normalize(torch.randn(5, 8))
+    names = names_of(5, pictured=[True, True, True, False, False])
+    plain = head(cells, queries, names)[0]
+    torch.nn.init.normal_(head.naming.weight)
+
+    trained = head(cells, queries, names)[0]
+
+    torch.testing.assert_close(plain, 2 * name_logits(cells, queries))
+    assert torch.equal(trained.argmax(dim=1) >= 3, plain.argmax(dim=1) >= 3)
+    assert not torch.equal(trained.argmax(dim=1), plain.argmax(dim=1))
+
+
+def test_new_predicates_draw_on_their_nearest_and_on_substitutes():
+    trained, rows = torch.eye(3), torch.tensor([0, -1])
+    offered = torch.stack([trained[0], normalize(torch.tensor([0, 3.0, 1]), dim=0)])
+    substitutes = torch.tensor([2, 0]), torch.tensor([[0, 1.0], [1, 0]])
+
+    mix = _mix(trained, offered, rows, substitutes)
+
+    torch.testing.assert_close(mix, torch.tensor([[1, 0], [0, 0.81], [1, 0]]))
+
+
+@pytest.fixture
+def with_hound(tiny, tmp_path):
+    """Word vectors in which "hound" is "dog", and "chasing" is near "next to"."""
+    rows = Path(tiny.vectors).read_text(encoding="utf-8").splitlines()
+    twins = [
+        twin + row[len(word) :]
+        for row in rows
+        for word, twin in (("dog ", "hound "), ("next ", "chasing "))
+        if row.startswith(word)
+    ]
+    (tmp_path / "more.txt").write_text("\n".join([*rows, *twins]), "utf-8")
+    return str(tmp_path / "more.txt")
+
+
+def test_a_run_finds_and_relates_only_the_names_offered_whether_it_knows_them_or_not(open_run, toy, with_hound):
+    run = sgg.load(open_run, vectors=with_hound).with_names(["Hound", "chair"], ["on", "chasing"])
+
+    found, named = (
+        run.predict(toy.image_path[0], unconstrained=True),
+        run.predict(toy.image_path[0], boxes=toy[0].boxes),
+    )
+
+    assert "Hound" in found.labels() and {*found.labels(), *named.labels()} <= {"Hound", "chair"}
+    assert {predicate for _, predicate, _ in found.triplets()} == {"on", "chasing"}
+    with pytest.raises(InputError, match="new names need --vectors"):
+        sgg.load(open_run).with_names(["hound"])
+    for wrong in ([], "dog", [""]):
+        with pytest.raises(InputError, match="classes"):
+            run.with_names(wrong)
+
+
+def test_offering_a_run_its_own_names_changes_nothing(open_run, toy):
+    run = sgg.load(open_run)
+
+    for task in ("predcls", "sgcls", "sgdet"):
+        assert run.evaluate(toy, task=task, vocabulary="data")["all"] == pytest.approx(
+            run.evaluate(toy, task=task)["all"]
+        )
+
+
+@pytest.mark.parametrize("fixture", ["open_run", "full_run"])
+def test_a_new_label_is_read_by_its_meaning(fixture, request, toy, with_hound):
+    run, graph = sgg.load(request.getfixturevalue(fixture), vectors=with_hound), toy[0]
+    others = graph.labels()[1:]
+
+    dog, hound, chair = (
+        run.predict(graph.image_path, boxes=graph.boxes, labels=[name, *others]) for name in ("dog", "hound", "chair")
+    )
+
+    assert hound.labels()[0] == "hound"
+    assert (hound.edge_score - dog.edge_score).abs().max() < (chair.edge_score - dog.edge_score).abs().max() / 3
+
+
+def test_a_model_with_fixed_names_says_so(full_run):
+    with pytest.raises(InputError, match="whose names are fixed"):
+        sgg.load(full_run).with_names(predicates=["on"])
+
+
+def test_a_child_chooses_among_its_own_names_and_still_reaches_its_parent_s(open_run, toy, tmp_path):
+    objects = [{"label": "dog", "box": [5, 5, 90, 90]}, {"label": "chair", "box": [40, 60, 200, 180]}]
+    line = next(to_records(toy)) | {
+        "split": "train",
+        "objects": objects,
+        "relations": [{"subject": 0, "predicate": "on", "object": 1}],
+    }
+    sgg.train(from_records([line]), tmp_path / "child", start_from=open_run, validate=False)
+    parent, child = sgg.load(open_run), sgg.load(tmp_path / "child")
+
+    own, wider = (
+        run.predict(toy.image_path[1], unconstrained=True)
+        for run in (child, child.with_names(*vars(parent.vocabulary).values()))
+    )
+
+    assert {name for triplet in own.triplets() for name in triplet} <= {"dog", "chair", "on"}
+    assert len({predicate for _, predicate, _ in wider.triplets()}) > 1 and set(wider.labels()) - {"dog", "chair"}
+    assert child.threshold("predcls") == parent.threshold("predcls") == parent.folder.thresholds()["predcls"]
+
+
+@pytest.mark.parametrize("lone", ["backbone", "detector"])
+def test_a_lone_backbone_gives_the_map_and_a_lone_detector_the_proposals(lone, on_owl, tiny, toy, tmp_path):
+    sgg.train(toy, tmp_path / "run", on_owl.updated({lone: getattr(tiny, lone), "epochs": 1}))
+    run = sgg.load(tmp_path / "run")
+
+    assert run.description.map_shape == (18 + 16 * (lone == "backbone"), 4, 4)
+    assert run.predictor.uses_detector("sgdet") == (lone == "detector")
+    assert run.evaluate(toy, task="sgdet")["coverage"]["boxes"] is not None
+
+
+def test_image_side_trades_detail_and_any_run_takes_an_open_detector_s_boxes(on_owl, full_run, tiny_owl, toy, tmp_path):
+    sgg.train(toy, tmp_path / "run", on_owl.updated({"image_side": 32, "epochs": 1}))
+
+    assert sgg.load(tmp_path / "run").description.map_shape == (18, 2, 2)
+    assert 1 <= sgg.load(full_run, detector=tiny_owl).predict(toy.image_path[0]).num_nodes <= 16
+
+
+def test_a_closed_detector_s_label_counts_where_the_run_knows_it(full_run, toy):
+    run = sgg.load(full_run)
+    detector = run.predictor.source.encoder.detector
+    labels = {}
+    for name in ("umbrella stand", "chair", "table"):
+        vars(detector)["classes"] = [name] * 3
+        labels[name] = run.predict(toy.image_path[0]).labels()
+
+    assert [labels[name].count(name) > labels["umbrella stand"].count(name) for name in ("chair", "table")] == [
+        True
+    ] * 2
