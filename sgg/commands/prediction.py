@@ -15,6 +15,7 @@ from sgg.commands.options import (
     OwnModel,
     Reweight,
     RunPath,
+    RunVectors,
 )
 from sgg.settings.choices import (
     Task,
@@ -31,6 +32,13 @@ def predict(
     task: Annotated[Task | None, typer.Option(help="By default, the boxes and labels that are given are used.")] = None,
     recursive: Annotated[bool, typer.Option("--recursive", help="Also take the photos in subfolders.")] = False,
     split: Annotated[options.Split | None, typer.Option(help="Predict this split alone.")] = None,
+    classes: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The objects' names to choose among, one a line.")
+    ] = None,
+    predicates: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The predicates to choose among, one a line.")
+    ] = None,
+    vectors: RunVectors = None,
     threshold: Annotated[
         float | None, typer.Option(metavar="T", help="Keep the relations whose score reaches T, from 0 to 1.")
     ] = None,
@@ -61,6 +69,7 @@ def predict(
 
     from graphs.errors import InputError, raise_faults
     from graphs.support.outputs import claimed
+    from graphs.text.name_lists import read_names
     from sgg import load
     from sgg.devices import failing_together, launch
     from sgg.prediction.job import Job
@@ -76,6 +85,7 @@ def predict(
     is_shared = devices > 1 or "TORCHELASTIC_RUN_ID" in os.environ
     if (resume or is_shared) and not (out or draw or features):
         raise InputError(f"{'--resume' if resume else 'work in several processes'} needs --out, --draw or --features")
+    names = [read_names(path) if path else None for path in (classes, predicates)]
     bare = task in (None, "sgdet")
     given = Sources.read(inputs, split=split, images=images, bare=bare, recursive=recursive, draw=draw)
     if fabric := launch(device=device, devices=devices) if is_shared else None:
@@ -83,13 +93,16 @@ def predict(
     with ExitStack() as stack:
         with failing_together(fabric):
             outputs = Outputs(given.ids, out=out, draw=draw, features=features, as_json=as_json)
-            read = chain(given.files(), RunFolder.find(run).path.glob("*.*"))
+            read = chain(given.files(), filter(None, (classes, predicates)), RunFolder.find(run).path.glob("*.*"))
             stack.enter_context(claimed(outputs.files(), command="predict", force=force, inputs=read))
             target = outputs.target or Path(stack.enter_context(tempfile.TemporaryDirectory()), "graphs")
             journal, kind = stack.enter_context(Journal(target)), imported_model(model)
             chosen = fabric.device if fabric else device
-            loaded = load(run, device=chosen, detector=detector, reweight=reweight, debias=debias, model=kind)
-        recipe = repr((loaded.digest, detector, reweight, debias, model))
+            loaded = load(
+                run, device=chosen, detector=detector, reweight=reweight, debias=debias, model=kind, vectors=vectors
+            )
+            loaded = loaded.with_names(*names)
+        recipe = repr((loaded.digest, detector, reweight, debias, model, names, vectors))
         job = Job(loaded, recipe, request, task, sure, batch_size)
         faults = job.deliver(given, outputs, journal, resume=resume, fabric=fabric)
     raise_faults(faults, "images were left out")

@@ -170,6 +170,8 @@ class Run:
         boxes: Any = None,
         labels: Any = None,
         scores: Any = None,
+        classes: Sequence[str] | None = None,
+        predicates: Sequence[str] | None = None,
         threshold: float | None = None,
         top: int = DEFAULT_TOP,
         unconstrained: bool = False,
@@ -184,13 +186,15 @@ class Run:
                 Without them, the detector finds the objects.
             labels: The objects' names, for PredCls. The run names those that are `None`.
             scores: Your confidence in each box, which weighs in the ranking.
+            classes: The names to choose among for objects, in place of the run's own; see `with_names`.
+            predicates: The same for relations.
             threshold: Keep the relations whose triplet score reaches this. `sure()` then goes by it too.
             top: The most relations to give.
             unconstrained: Allow several predicates for one pair.
             features: Add `x` and `edge_attr`, with one row for each object and each relation.
         """
-        request = Request(Cut(top, unconstrained, threshold), features)
-        return predict_images(self, request, image, boxes=boxes, labels=labels, scores=scores)
+        run, request = self.with_names(classes, predicates), Request(Cut(top, unconstrained, threshold), features)
+        return predict_images(run, request, image, boxes=boxes, labels=labels, scores=scores)
 
     def predict_graphs(
         self,

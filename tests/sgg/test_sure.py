@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -156,6 +157,40 @@ def test_a_threshold_cuts_the_ranking_and_travels_with_the_graph(run, toy):
     for bad in (-0.1, 20, float("nan")):
         with pytest.raises(InputError, match="between 0 and 1"):
             run.predict(toy.image_path[0], threshold=bad)
+
+
+def test_lists_of_names_limit_the_command_and_python_alike(cli, open_run, toy, toy_vectors, tmp_path):
+    known = toy_vectors.read_text(encoding="utf-8")
+    (vectors := tmp_path / "vectors.txt").write_text(f"{known}forklift{' 0.5' * 12}\n", encoding="utf-8")
+    run = sgg.load(open_run, vectors=str(vectors))
+    names = {"classes": [run.vocabulary.objects[0], "forklift"], "predicates": list(run.vocabulary.predicates[-2:])}
+    for kind, listed in names.items():
+        (tmp_path / kind).write_bytes("\r\n\r\n".join(listed).encode("utf-8-sig"))
+    command = (
+        "predict",
+        open_run,
+        toy.image_path[0],
+        *(part for kind in names for part in (f"--{kind}", tmp_path / kind)),
+    )
+
+    graph = run.predict(toy.image_path[0], **names)
+
+    assert set(graph.labels()) <= set(names["classes"])
+    assert set() < {predicate for _, predicate, _ in graph.triplets()} <= set(names["predicates"])
+    assert cli(*command, "--vectors", vectors, "--json").json["graphs"] == [json.loads(graph.to_json())]
+    assert "is an input" in cli(*command, "--out", tmp_path / "classes", "--force").err
+
+
+def test_labelled_boxes_without_a_photo_are_related_and_drawn(cli, open_run, toy, tmp_path):
+    write_graphs(replace(toy[:1], image_path=[""]), tmp_path / "in.jsonl")
+
+    outcome = cli(
+        "predict", open_run, tmp_path / "in.jsonl", "--out", tmp_path / "out.jsonl", "--draw", tmp_path / "to"
+    )
+
+    assert outcome.status == 0, outcome.err
+    (graph,) = read_graphs(tmp_path / "out.jsonl")
+    assert (graph.image_path, graph.num_edges > 0, len(list(tmp_path.glob("to/*.png")))) == ("", True, 1)
 
 
 def test_predictions_batch_with_each_other_and_with_true_graphs(run, toy):
