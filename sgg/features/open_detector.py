@@ -11,9 +11,11 @@ from torch import Tensor, nn
 from torch.nn.functional import elu, normalize
 from torchvision.ops import box_convert
 
+from graphs.support.console import note
 from graphs.support.hub import loading
 from sgg.features.backbone import Framing
 from sgg.features.cache import FeatureCache
+from sgg.features.int8 import Int8Tower, int8_runtime, quantized
 from sgg.features.pretrained import Pretrained, Result
 
 # A token's best score among these says whether it shows any thing, however few or rare a user's own names are.
@@ -86,14 +88,19 @@ class OpenDetector(Pretrained):
     def require_loadable(self) -> None:
         self.width  # noqa: B018
 
+    def runtime_on(self, device: torch.device) -> str:
+        is_int8 = device.type == "cpu" and self.runtime in ("auto", "int8")
+        return int8_runtime() if is_int8 else super().runtime_on(device)
+
     def prepare(self, image: Image.Image) -> Tensor:
         return self.framing.pixels(image, fill=(0, 0, 0))  # as OWLv2's processor pads
 
     @torch.no_grad()
     def __call__(self, images: Sequence[Tensor], device: torch.device) -> list[Result]:
         """Each image's `map` in float16, and its `tokens` [H, W, 5]: a box in fractions of the map, and a salience."""
+        tower = self._int8 if self.runtime_on(device).startswith("int") else self._loaded.to(device)
         with self.precision(device):
-            cells, boxes = self._loaded.to(device)(torch.stack(list(images)).to(device, non_blocking=True))
+            cells, boxes = tower(torch.stack(list(images)).to(device, non_blocking=True))
         salience = name_logits(cells, self.queries(COMMON_NAMES).to(device)).amax(dim=3, keepdim=True)
         tokens = torch.cat([boxes.clamp(0, 1), salience], dim=3)
         return [{"map": one, "tokens": its} for one, its in zip(cells.half(), tokens, strict=True)]
@@ -124,7 +131,20 @@ class OpenDetector(Pretrained):
         return torch.cat(parts)
 
     @cached_property
+    def _int8(self) -> Int8Tower:
+        cache, runtime = FeatureCache(kind="networks"), int8_runtime()
+        if (stored := cache.get(key := f"{self.key} {runtime}")) is None:
+            note(f"converting {self.name} to 8 bits for this CPU; this is done once, and takes about 20 seconds")
+            with torch.autocast("cpu", enabled=False):
+                model = quantized(self._tower(), self.framing.side, runtime=runtime)
+            cache.put(key, stored := {"onnx": torch.frombuffer(bytearray(model), dtype=torch.uint8)})
+        return Int8Tower(stored["onnx"].numpy().tobytes())
+
+    @cached_property
     def _loaded(self) -> Tower:
+        return self._tower()
+
+    def _tower(self) -> Tower:
         from transformers import AutoImageProcessor, AutoModelForZeroShotObjectDetection
 
         with torch.random.fork_rng(devices=[]):

@@ -34,7 +34,7 @@ class Pretrained:
 
     def __getstate__(self) -> dict[str, Any]:
         """A loader worker gets no network: it never runs one."""
-        return {name: value for name, value in vars(self).items() if name != "_loaded"}
+        return {name: value for name, value in vars(self).items() if name not in ("_loaded", "_int8")}
 
     @cached_property
     def revision(self) -> str:
@@ -50,7 +50,8 @@ class Pretrained:
         return Path(self.name, "config.json") if self.is_local else self._downloaded_config(self.revision)
 
     def runtime_on(self, device: torch.device) -> str:
-        return self.runtime if self.runtime != "auto" else "bf16" if has_fast_bf16(device) else "fp32"
+        """A network or device that has no int8 takes the next fastest."""
+        return self.runtime if self.runtime in ("fp32", "bf16") else "bf16" if has_fast_bf16(device) else "fp32"
 
     def precision(self, device: torch.device) -> torch.autocast:
         return torch.autocast(device.type, torch.bfloat16, enabled=self.runtime_on(device) == "bf16")

@@ -14,7 +14,7 @@ Resample = Literal["none", "predicates", "triplets"]
 Debias = Literal["none", "tde", "te"]
 Protocol = Literal["standard", "strict", "vrd"]
 Precision = Literal["auto", "fp32", "bf16"]
-Runtime = Literal["auto", "fp32", "bf16"]
+Runtime = Literal["auto", "fp32", "bf16", "int8"]
 NameSource = Literal["run", "data"]
 Device = Literal["auto", "cpu", "cuda"]
 
