@@ -28,12 +28,12 @@ class Rig:
     """Untrained networks on `graphs`, with random word vectors. A step is all that training does, loading included."""
 
     def __init__(self, graphs: GraphSet, settings: Settings) -> None:
-        fabric = launch(precision=settings.precision)
         names = len(graphs.vocabulary.objects) + len(graphs.vocabulary.predicates)
         vectors = torch.nn.functional.normalize(torch.randn(names, 200))
         knowledge = Knowledge.of(replace(graphs, split=["train"] * len(graphs)), vectors)
         origin, mixture = Origin(RunFolder("never-written")), Mixture.of(replace(graphs, split=["train"] * len(graphs)))
         settings = origin.fitted(settings, graphs)
+        fabric = launch(precision=settings.precision)
         encoder, self.device = origin.encoder(settings, fabric.device), fabric.device
         self.source = CachedEncoder(encoder)
         self.source.warm(photos_of(graphs))

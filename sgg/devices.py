@@ -1,5 +1,6 @@
 """Devices, precision, processes, and loading ahead of them."""
 
+import logging
 import multiprocessing
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -48,6 +49,7 @@ def launch(*, device: Device = "auto", devices: int = 1, precision: Precision = 
     if kind.type == "cuda" and devices > torch.cuda.device_count():
         raise InputError(f"--devices {devices}: this machine has {torch.cuda.device_count()} CUDA devices")
     uses_bf16 = precision == "bf16" or (precision == "auto" and has_fast_bf16(kind))
+    logging.getLogger("lightning_fabric").setLevel(logging.WARNING)  # or it announces the precision
     fabric = Fabric(
         accelerator=kind.type,
         devices=devices,

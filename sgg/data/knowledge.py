@@ -15,6 +15,7 @@ from graphs.text.word_vectors import embed_names
 from sgg.data.inputs import pictured
 from sgg.settings.settings import LOCAL
 
+USUAL_ASPECT = 4 / 3
 _PROBES = 20
 
 
@@ -25,6 +26,7 @@ class Knowledge:
     predicate_vectors: Tensor  # [predicates, D] likewise
     vector_centre: Tensor  # [D] what embeddings take off the classes' vectors; a fine-tuned run keeps its first
     pictured: Tensor  # [classes] which it has learned from photos
+    aspect: Tensor  # the median of its training photos' width over height
     train_counts: TripletCounts
     seen_counts: TripletCounts  # over training and validation, also its parents'
     own: Vocabulary  # the names of the training and validation splits
@@ -35,8 +37,12 @@ class Knowledge:
         own, seen = seen.vocabulary, seen.in_vocabulary(seen.vocabulary.extended(inherited or seen.vocabulary))
         (objects, predicates), training = vectors.tensor_split([seen.num_classes]), seen.in_split("train")
         in_photos = torch.bincount(training.y[pictured(training)[training.node_graph]], minlength=len(objects)) > 0
+        sizes = training.image_size[pictured(training)]
+        aspect = (sizes[:, 0] / sizes[:, 1]).nanmedian().nan_to_num(USUAL_ASPECT)
         counts = TripletCounts.of(training), TripletCounts.of(seen)
-        return cls(seen.vocabulary, objects.clone(), predicates.clone(), centre_of(objects), in_photos, *counts, own)
+        return cls(
+            seen.vocabulary, objects.clone(), predicates.clone(), centre_of(objects), in_photos, aspect, *counts, own
+        )
 
     def embedded(self, names: Sequence[str], *, source: str) -> Tensor:
         """[names, D] stored ones as they are, and the others from `source`, which must be where those came from."""

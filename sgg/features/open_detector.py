@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -39,14 +40,17 @@ def open_layout(files: Pretrained) -> dict[str, Any] | None:
     return {"side": side, "pad": config["model_type"] == "owlv2", "width": width}
 
 
-def name_logits(cells: Tensor, queries: Tensor) -> Tensor:
+def name_logits(cells: Tensor, queries: Tensor, *, exact: bool = True) -> Tensor:
     """The detector's class head: `cells` [..., D + 2] and unit `queries` [names, D] to logits [..., names].
 
     A cell is linear in the token's features, so a weighted mean of cells is the cell of that mean of tokens.
     """
     embedding, shift, scale = cells.float().split([queries.size(1), 1, 1], dim=-1)
-    with torch.autocast(cells.device.type, enabled=False):  # the scale multiplies any rounding by about 12
-        return (embedding @ queries.T / embedding.norm(dim=-1, keepdim=True).clamp(min=1e-6) + shift) * (elu(scale) + 1)
+    # The scale multiplies any rounding by about 12.
+    with torch.autocast(cells.device.type, enabled=False) if exact else nullcontext():
+        return ((embedding @ queries.T).float() / embedding.norm(dim=-1, keepdim=True).clamp(min=1e-6) + shift) * (
+            elu(scale) + 1
+        )
 
 
 class Tower(nn.Module):

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from graphs.core.pooling import roi_align, union_patches
 from sgg.data.inputs import Inputs, spread
+from sgg.layers.fast import Linear
 from sgg.layers.geometry import BOX_GEOMETRY_WIDTH, box_geometry
 from sgg.layers.masks import SpatialMasks
 
@@ -85,7 +86,7 @@ def _standardised(patches: Tensor) -> Tensor:
 
 
 def _head(in_width: int, width: int, layers: int, dropout: float) -> nn.Sequential:
-    head = nn.Sequential(nn.Linear(in_width, width))
+    head = nn.Sequential(Linear(in_width, width))
     for _ in range(layers - 1):
-        head.extend([nn.GELU(), nn.Dropout(dropout), nn.Linear(width, width)])
+        head.extend([nn.GELU(), nn.Dropout(dropout), Linear(width, width)])
     return head

@@ -7,15 +7,18 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, normalize
 from torchvision.ops import batched_nms
 
-from graphs.core.boxes import area, iou
+from graphs.core.boxes import area
 from sgg.data.names import Names
 from sgg.features.open_detector import name_logits
+from sgg.layers.fast import Linear, linear
 from sgg.layers.geometry import BOX_GEOMETRY_WIDTH, box_geometry
 
 MATCHED_TOKENS, CANDIDATES, SUPPRESSING_IOU = 4, 1000, 0.4
 PRIOR_WEIGHT, SHARPNESS = 0.35, 2
 # Fitted by logistic regression of "is an annotated object", on training photos of GQA.
 OF_LOGIT, OF_LEVEL, OF_RANK, OFFSET = 1.9, -1.75, -0.5, -1.8
+# All of a photo's logits rise and fall together, which its level takes out; but a blank one must not be lifted.
+LOWEST_LEVEL = -3.5
 _PACE = 0.08  # scales the corrections, which would overfit a few hundred photos at the network's own rate
 
 
@@ -30,13 +33,22 @@ class Scan(NamedTuple):
     @classmethod
     def of(cls, maps: Tensor, tokens: Tensor, queries: Tensor) -> "Scan":
         cells, tokens = (part.flatten(2).mT for part in (maps[:, : queries.size(1) + 2], tokens))
-        logits = name_logits(cells, queries)
+        logits = name_logits(cells, queries, exact=False)
         return cls(cells, tokens[..., :4], logits, logits.amax(dim=2).maximum(tokens[..., 4]))
+
+    def first(self, maps: int) -> "Scan":
+        return Scan(*(part[:maps] for part in self))
 
     def matched(self, maps: Tensor, boxes: Tensor, image: Tensor) -> Tensor:
         """[N, C] for each box, the mean cell of the few tokens that predict it. Pooling over it would lose them."""
         count = self.boxes.size(1)
-        overlap = iou(boxes.repeat_interleave(count, dim=0), self.boxes[image].flatten(0, 1)).view(-1, count)
+        (left, top, right, bottom), theirs = boxes.T[:, :, None], self.boxes.permute(2, 0, 1).contiguous()[:, image]
+        shared = (right.minimum(theirs[2]) - left.maximum(theirs[0])).relu_() * (
+            bottom.minimum(theirs[3]) - top.maximum(theirs[1])
+        ).relu_()
+        overlap = shared / (
+            (right - left) * (bottom - top) + (theirs[2] - theirs[0]) * (theirs[3] - theirs[1]) - shared
+        ).clamp(min=1e-12)
         fit, token = (12 * (overlap + 1e-4).log() + 1.5 * self.salience[image]).topk(min(MATCHED_TOKENS, count))
         table = maps.permute(0, 2, 3, 1).reshape(-1, maps.size(1)).float()
         return embedding_bag(token + count * image[:, None], table, per_sample_weights=fit.softmax(dim=1), mode="sum")
@@ -58,7 +70,7 @@ def detect(scan: Scan, names: Names, extent: Tensor, *, most: int) -> Found:
     boxes = scan.boxes.minimum(extent.repeat(1, 2)[:, None])
     usable = names.offered & (area(boxes.flatten(0, 1)).view(len(boxes), -1, 1) > 0)
     logits = (scan.logits + PRIOR_WEIGHT * names.prior).masked_fill(~usable, -torch.inf).flatten(1)
-    levels = scan.salience.topk(min(32, boxes.size(1))).values.mean(dim=1)  # all of a photo's logits move together
+    levels = scan.salience.topk(min(32, boxes.size(1))).values.mean(dim=1).clamp(min=LOWEST_LEVEL)
     for image, (scores, entry) in enumerate(zip(*logits.topk(min(CANDIDATES, logits.size(1))), strict=True)):
         scores, entry = scores[scores.isfinite()], entry[scores.isfinite()]
         its, labels = boxes[image, entry // classes], entry % classes
@@ -81,13 +93,13 @@ class TokenHead(nn.Module):
     def __init__(self, width: int, others: int) -> None:
         super().__init__()
         self.width = width
-        self.naming, self.finding = nn.Linear(width + others, width), nn.Linear(width + BOX_GEOMETRY_WIDTH, 1)
+        self.naming, self.finding = Linear(width + others, width), Linear(width + BOX_GEOMETRY_WIDTH, 1)
         for weight in self.parameters():
             nn.init.zeros_(weight)
 
     def forward(self, matched: Tensor, queries: Tensor, names: Names) -> tuple[Tensor, Tensor]:
         """[N, classes] logits for boxes with these `matched` cells, and the correction that is part of them."""
-        by_name = self._towards(matched) @ _directions(queries, names).T
+        by_name = linear(self._towards(matched), _directions(queries, names)).float()
         plain = SHARPNESS * (name_logits(matched[:, : self.width + 2], queries) + PRIOR_WEIGHT * names.prior)
         # The best known name keeps its height, so that a new name wins exactly where it would without training.
         known = names.pictured & names.offered

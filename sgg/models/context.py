@@ -10,10 +10,10 @@ from sgg.data.knowledge import Knowledge
 from sgg.data.regions import Regions
 from sgg.layers.averages import Average
 from sgg.layers.description import Description
-from sgg.layers.highway import HighwayCell
 from sgg.layers.labels import by_name, label_embedding
 from sgg.layers.naming import final_labels
 from sgg.layers.predicate_head import PredicateHead
+from sgg.models.highway import HighwayCell
 from sgg.networks.relation_model import Logits, RelationModel
 from sgg.settings.settings import Settings
 from sgg.transforms import LEE

@@ -53,7 +53,7 @@ class Model(nn.Module):
         return cls.finds_boxes or not (settings.pair_labels and settings.pair_geometry)
 
     @classmethod
-    def sizes(cls, graphs: int, relations: int) -> dict[str, int]:
+    def sizes(cls, graphs: int, relations: int) -> dict[str, Any]:
         """The `automatic` settings that suit a training split of this size."""
         return {}
 

@@ -21,6 +21,7 @@ from sgg.networks.two_stage import Output, TwoStage
 from sgg.settings.settings import Settings
 
 CORRECTION_WEIGHT, FINDING_WEIGHT = 0.1, 4
+_FINDING_MAPS = 2  # of a step's maps, so many teach the ranking of detections: it has few weights
 _OBJECT_EXPONENT = 0.8  # in a triplet's score, the predicate should count for a little more than each end
 
 
@@ -50,7 +51,10 @@ class OpenTwoStage(TwoStage):
         graph = self.regions_of(inputs, names, match if self.settings.norm != "none" else lambda _: matched)
         logits, by_name = self.token_head(matched[:, : self._channels], queries, names)
         inner = (
-            {"by_name": spread(by_name, rows, inputs.num_nodes), "found": self._detected(inputs, names, scan)}
+            {
+                "by_name": spread(by_name, rows, inputs.num_nodes),
+                "found": self._detected(inputs, names, scan.first(_FINDING_MAPS)),
+            }
             if self.training
             else {}
         )
@@ -95,7 +99,7 @@ class OpenTwoStage(TwoStage):
 
     def _detected(self, inputs: Inputs, names: Names, scan: Scan) -> Found:
         """With the batch's graphs as their `image`, boxes in fractions of that, and corrected logits."""
-        graphs = inputs.plan.pictured_graphs
+        graphs = inputs.plan.pictured_graphs[: len(scan.boxes)]
         found = detect(scan, names, inputs.map_extent[graphs], most=self.settings.detections)
         boxes = (found.boxes / inputs.map_extent[graphs[found.image]].repeat(1, 2)).clamp(0, 1)
         matched = scan.matched(inputs.feature_map, found.boxes, found.image)[:, : self._channels]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from graphs.core.graph_set import GraphSet
@@ -22,9 +23,11 @@ from sgg.features.photos import Photo, photos_of
 from sgg.layers.averages import averages_of
 from sgg.networks.interface import Beliefs, Network, Question
 from sgg.prediction.batches import DEFAULT_BATCH_SIZE, encoded_batches
+from sgg.prediction.panoramas import are_panoramas, predict_panorama
 from sgg.prediction.ranking import Prediction
 from sgg.settings.choices import Debias, Task
 
+_MOST_IN_PANORAMA = 100  # detections
 _FREQUENCY_SLOPE = 18  # on Visual Genome, this gives the weights of the authors' code
 
 
@@ -96,16 +99,35 @@ class Predictor:
                     raise InputError(
                         f"{graphs.place(row)}: names no image, so only predcls can be done, with every label given"
                     )
+        graphs = graphs.with_objects(graphs.y < UNLABELLED) if task == "sgdet" else graphs
+        is_long = are_panoramas(graphs, float(self.knowledge.aspect)) & torch.tensor(
+            [photo.exists for photo in photos], dtype=torch.bool
+        )
         batches = encoded_batches(
-            graphs.with_objects(graphs.y < UNLABELLED) if task == "sgdet" else graphs,
+            graphs,
             photos,
             self.source,
             batch_size=batch_size,
             most_pairs=self.network.most_pairs,
             propose=self.uses_detector(task),
             faults=faults,
+            alone=set(is_long.nonzero()[:, 0].tolist()) if "predcls" in self.tasks else (),
         )
-        return (self(part, encoded, task=task, features=features) for part, encoded in batches)
+
+        def in_memory(part: GraphSet, picture: Image.Image, task: Task) -> Prediction:
+            return self(
+                part,
+                self.source([Photo("", picture=picture)], propose=self.uses_detector(task)),
+                task=task,
+                features=features,
+            )
+
+        return (
+            self(part, seen, task=task, features=features)
+            if isinstance(seen, Encoded)
+            else predict_panorama(part, seen, task, in_memory, most=_MOST_IN_PANORAMA)
+            for part, seen in batches
+        )
 
     @torch.no_grad()
     def __call__(self, graphs: GraphSet, encoded: Encoded, *, task: Task, features: bool = False) -> Prediction:

@@ -18,13 +18,13 @@ from graphs.datasets.fingerprints import Fingerprints
 from graphs.errors import InputError, describe
 from graphs.support.console import note
 from graphs.support.files import PARTIAL, atomic_folder, refuse_inputs, require_empty_folder, write_text
-from sgg.data.knowledge import Knowledge
+from sgg.data.knowledge import USUAL_ASPECT, Knowledge
 from sgg.features.encoder import Encoder, Source
 from sgg.runs.tensors import read_tensors, write_tensors
 from sgg.settings.settings import Settings
 
 FORMAT_VERSION = 2
-_VECTORS = ("vectors", "predicate_vectors", "vector_centre", "pictured")
+_VECTORS = ("vectors", "predicate_vectors", "vector_centre", "pictured", "aspect")
 STARTER = Path(__file__).parents[1] / "starter"
 
 
@@ -184,6 +184,7 @@ class RunFolder:
         tensors, vocabulary = read_tensors(self._knowledge)[0], description.vocabulary.extended(description.inherited)
         if description.format_version == 1:
             tensors["pictured"] = torch.ones(len(vocabulary.objects), dtype=torch.bool)
+            tensors["aspect"] = torch.tensor(USUAL_ASPECT)
         try:
             train, seen = (
                 TripletCounts(vocabulary, tensors[f"{name}_triplets"], tensors[f"{name}_counts"])

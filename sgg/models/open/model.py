@@ -1,5 +1,7 @@
 """The default model. The pair alone says which predicate holds, and the scene says whether any does."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
@@ -11,6 +13,7 @@ from sgg.data.names import Substitutes
 from sgg.data.regions import Regions
 from sgg.data.targets import IMPOSSIBLE, Losses, Targets
 from sgg.layers.averages import Average
+from sgg.layers.fast import Dropout, Linear, linear
 from sgg.layers.geometry import BOX_GEOMETRY_WIDTH, box_geometry
 from sgg.layers.labels import FromTrainingData, by_name
 from sgg.layers.naming import final_labels, label_probabilities
@@ -39,7 +42,7 @@ class NameScores(nn.Module):
         self.register_buffer("vectors", 0.15 * normalize(vectors - vectors.mean(dim=0)), persistent=False)
 
     def forward(self, hidden: Tensor) -> Tensor:
-        return hidden @ (self.vectors @ self.shared + self.own.weight[:, 1:]).T + self.own.weight[:, 0]
+        return linear(hidden, self.vectors @ self.shared + self.own.weight[:, 1:]).float() + self.own.weight[:, 0]
 
 
 class Confusions(FromTrainingData):
@@ -74,21 +77,19 @@ class OpenModel(RelationModel):
         self.register_buffer("centre", knowledge.vector_centre, persistent=False)
         self.register_buffer("log_prior", knowledge.predicate_shares.log(), persistent=False)
         self.name, self.box = (
-            nn.Linear(len(self.centre), node_width, bias=False),
-            nn.Linear(BOX_GEOMETRY_WIDTH, node_width),
+            Linear(len(self.centre), node_width, bias=False),
+            Linear(BOX_GEOMETRY_WIDTH, node_width),
         )
         self.ends, self.layout, self.average = (
-            nn.Linear(node_width, 2 * width),
-            nn.Linear(3 * LAYOUT_WIDTH, width),
+            Linear(node_width, 2 * width),
+            Linear(3 * LAYOUT_WIDTH, width),
             Average(width),
         )
-        self.pair = nn.Sequential(
-            nn.GELU(), nn.Dropout(dropout), nn.Linear(width, width), nn.GELU(), nn.Dropout(dropout)
-        )
+        self.pair = nn.Sequential(nn.GELU(), Dropout(dropout), Linear(width, width), nn.GELU(), Dropout(dropout))
         self.forwards, self.backwards = (NameScores(knowledge.predicate_vectors, width) for _ in range(2))
-        self.rivals, self.in_scene = Rivals(node_width), nn.Linear(width + EDGE_WIDTH + 2 * HEADS, node_width)
+        self.rivals, self.in_scene = Rivals(node_width), Linear(width + EDGE_WIDTH + 2 * HEADS, node_width)
         self.related, self.related_average = (
-            nn.Sequential(nn.GELU(), nn.Dropout(0.1), nn.Linear(node_width, 1)),
+            nn.Sequential(nn.GELU(), Dropout(0.1), Linear(node_width, 1)),
             Average(1),
         )
         self.surroundings, self.trust = Surroundings(node_width, BOX_GEOMETRY_WIDTH), nn.Parameter(torch.tensor(0.3))
@@ -96,8 +97,8 @@ class OpenModel(RelationModel):
         self.lee = LEE(settings.node_width, settings.edge_width) if settings.lee else None
         # Pixels start without a say. Some pairs train without them, as those of a graph without a photo do.
         self.node_looks, self.pair_looks = (
-            nn.Linear(settings.node_width, 2 * width, bias=False),
-            nn.Linear(settings.edge_width, width, bias=False),
+            Linear(settings.node_width, 2 * width, bias=False),
+            Linear(settings.edge_width, width, bias=False),
         )
         self.looks_dropout = nn.Dropout1d(settings.feature_dropout)
         for layer in (self.node_looks, self.pair_looks):
@@ -108,8 +109,9 @@ class OpenModel(RelationModel):
         return False
 
     @classmethod
-    def sizes(cls, graphs: int, relations: int) -> dict[str, int]:
+    def sizes(cls, graphs: int, relations: int) -> dict[str, Any]:
         return {
+            "precision": "auto",
             "epochs": max(4, min(14, round(14 * (30_000 / relations) ** 0.25))),
             "batch_size": max(8, min(32, graphs // 100)),
             "predicate_width": 256 if relations < 100_000 else 384,
@@ -127,8 +129,8 @@ class OpenModel(RelationModel):
             boxes = (boxes + BOX_NOISE * torch.randn_like(boxes) * sides(boxes).repeat(1, 2)).clamp(0, 1)
         vectors = normalize(graph.names.vectors - self.centre) * len(self.centre) ** 0.5
         table, placed, shapes = self.name(vectors), placement(boxes, scene), box_geometry(boxes)
-        guesses = label_probabilities(graph.y, graph.head_logits) @ table.detach()
-        hints = (self.surroundings(guesses, shapes, placed, scene) @ table.detach().T / len(table.T) ** 0.5).float()
+        guesses = linear(label_probabilities(graph.y, graph.head_logits), table.detach().T)
+        hints = linear(self.surroundings(guesses, shapes, placed, scene), table.detach()).float() / len(table.T) ** 0.5
         objects = graph.head_logits + self.trust * hints.detach()
 
         labels = final_labels(graph, objects)

@@ -6,6 +6,7 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import scatter
 
 from graphs.core.boxes import iou, sides
+from sgg.layers.fast import Linear
 from sgg.layers.geometry import PAIR_GEOMETRY_WIDTH, pair_geometry
 
 PLACEMENT_WIDTH, LAYOUT_WIDTH = PAIR_GEOMETRY_WIDTH + 6, PAIR_GEOMETRY_WIDTH + 11
@@ -56,15 +57,15 @@ class Rivals(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.layout, self.ends = nn.Linear(LAYOUT_WIDTH, EDGE_WIDTH), nn.Linear(width, 2 * EDGE_WIDTH)
-        self.edge = nn.Sequential(nn.ReLU(), nn.Linear(EDGE_WIDTH, EDGE_WIDTH), nn.ReLU())
+        self.layout, self.ends = Linear(LAYOUT_WIDTH, EDGE_WIDTH), Linear(width, 2 * EDGE_WIDTH)
+        self.edge = nn.Sequential(nn.ReLU(), Linear(EDGE_WIDTH, EDGE_WIDTH), nn.ReLU())
         self.scores, self.competition, self.messages = (
-            nn.Linear(EDGE_WIDTH, HEADS),
+            Linear(EDGE_WIDTH, HEADS),
             Competition(),
-            nn.Linear(2 * EDGE_WIDTH, width),
+            Linear(2 * EDGE_WIDTH, width),
         )
         self.update = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, 2 * width)
+            nn.LayerNorm(width), Linear(width, 2 * width), nn.GELU(), Linear(2 * width, 2 * width)
         )
 
     def forward(self, nodes: Tensor, layouts: Tensor, pairs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -83,10 +84,10 @@ class Surroundings(nn.Module):
 
     def __init__(self, width: int, box_width: int) -> None:
         super().__init__()
-        self.placement, self.neighbour = nn.Linear(PLACEMENT_WIDTH, EDGE_WIDTH), nn.Linear(width, EDGE_WIDTH)
-        self.edge = nn.Sequential(nn.ReLU(), nn.Linear(EDGE_WIDTH, EDGE_WIDTH + HEADS))
+        self.placement, self.neighbour = Linear(PLACEMENT_WIDTH, EDGE_WIDTH), Linear(width, EDGE_WIDTH)
+        self.edge = nn.Sequential(nn.ReLU(), Linear(EDGE_WIDTH, EDGE_WIDTH + HEADS))
         self.competition = Competition()
-        self.update = nn.Sequential(nn.Linear(EDGE_WIDTH + box_width, width), nn.GELU(), nn.Linear(width, width))
+        self.update = nn.Sequential(Linear(EDGE_WIDTH + box_width, width), nn.GELU(), Linear(width, width))
 
     def forward(self, names: Tensor, boxes: Tensor, placed: Tensor, pairs: Tensor) -> Tensor:
         edges = self.edge(self.placement(placed) + self.neighbour(names).index_select(0, pairs[0]))

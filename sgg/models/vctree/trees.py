@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from graphs.core.padding import Padding
 from sgg.data.regions import Regions
-from sgg.layers.highway import HighwayCell
+from sgg.models.highway import HighwayCell
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,32 @@
+"""Layers whose plain forms are slow on a CPU."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """For bf16, a CPU compiles a kernel for each new shape, which costs more than the product. So few shapes occur."""
+    if rows.device.type != "cpu" or not torch.is_autocast_enabled("cpu"):
+        return functional.linear(rows, weight, bias)
+    if weight.numel() < 1000:
+        with torch.autocast("cpu", enabled=False):
+            return functional.linear(rows.float(), weight, bias)
+    spare = -len(rows) % (1 << max(len(rows).bit_length() - 3, 0))
+    return functional.linear(functional.pad(rows.bfloat16(), (0, 0, 0, spare)), weight, bias)[: len(rows)]
+
+
+class Linear(nn.Linear):
+    def forward(self, rows: Tensor) -> Tensor:
+        return linear(rows, self.weight, self.bias)
+
+
+class Dropout(nn.Dropout):
+    """One 64-bit draw decides eight values, where torch draws for each. The share is rounded to 256ths."""
+
+    def forward(self, rows: Tensor) -> Tensor:
+        if not (self.training and (dropped := min(round(256 * self.p), 255))):
+            return rows
+        words = torch.empty(-(-rows.numel() // 8), dtype=torch.long, device=rows.device).random_(-(2**63), None)
+        is_kept = words.view(torch.uint8)[: rows.numel()].view(rows.shape) >= dropped
+        return rows * is_kept.to(rows.dtype).mul_(256 / (256 - dropped))
