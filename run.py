@@ -1,5 +1,7 @@
 """The command line: `python run.py`, installed as `sgg`."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -25,6 +27,9 @@ for package in (sgg, graphs, perturb, plausibility):
 
 
 def main() -> None:
+    # Imports make a million objects that live to the end. Searching them for cycles, also at exit, takes a second.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # On Linux, torch then asks for huge pages for large tensors, which spares training most of its page faults.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     os.environ.setdefault("SGG_WORKERS", str(min(4, os.cpu_count() or 1)))  # this program can safely be started again

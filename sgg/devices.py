@@ -11,6 +11,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from graphs.errors import InputError
+from graphs.support.hardware import has_fast_bf16
 from sgg.settings.choices import Device, Precision, require_choice
 
 if TYPE_CHECKING:
@@ -24,13 +25,6 @@ def pick_device(device: Device) -> torch.device:
     if device == "cuda" and not torch.cuda.is_available():
         raise InputError("--device cuda: this build of torch finds no CUDA device")
     return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
-
-
-def has_fast_bf16(device: torch.device) -> bool:
-    """Whether the hardware has bf16 instructions. Emulated, bf16 is slower than fp32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
 
 
 def launch(*, device: Device = "auto", devices: int = 1, precision: Precision = "fp32") -> "Fabric":

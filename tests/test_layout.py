@@ -1,4 +1,6 @@
 import ast
+import subprocess
+import sys
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -68,3 +70,10 @@ def test_only_the_table_names_a_model():
     users = [module for module, names in modules_of("sgg") if any(name.startswith("sgg.models") for name in names)]
 
     assert [module for module in users if not module.startswith("sgg.models")] == []
+
+
+def test_stats_and_score_do_without_the_slowest_imports():
+    modules = "graphs.datasets.loading, graphs.datasets.stats, sgg.evaluation.recall"
+    script = f"import sys, {modules}; print({{'torch_geometric', 'transformers'}} & set(sys.modules))"
+
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).strip() == "set()"

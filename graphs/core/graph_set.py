@@ -5,17 +5,19 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from graphs.core.boxes import to_unit
-from graphs.core.scene_graph import SceneGraph
 from graphs.core.segments import expand_ranges, pointers
 from graphs.core.vocabulary import UNLABELLED, Vocabulary, positions, renumber
 from graphs.errors import InputError
+
+if TYPE_CHECKING:
+    from graphs.core.scene_graph import SceneGraph
 
 _GRAPH_LISTS = ("image_id", "image_path", "split", "extras")
 _NODE_TENSORS = ("boxes", "y", "score", "original")
@@ -23,7 +25,7 @@ _EDGE_TENSORS = ("edge_type", "edge_score")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GraphSet(Sequence[SceneGraph]):
+class GraphSet(Sequence["SceneGraph"]):
     """G graphs with N objects and E relations in all. The fields are those of `SceneGraph`, concatenated.
 
     A few large tensors cost little memory, are shared by loader workers, and let statistics,
@@ -47,13 +49,13 @@ class GraphSet(Sequence[SceneGraph]):
     edge_index: Tensor  # [2, E] rows of the whole set
     edge_type: Tensor
     edge_score: Tensor
-    transform: Callable[[SceneGraph], Any] | None = None
+    transform: Callable[["SceneGraph"], Any] | None = None
 
     def __len__(self) -> int:
         return len(self.image_id)
 
     @overload
-    def __getitem__(self, index: int) -> SceneGraph: ...
+    def __getitem__(self, index: int) -> "SceneGraph": ...
     @overload
     def __getitem__(self, index: slice | Sequence[int] | Tensor) -> "GraphSet": ...
     def __getitem__(self, index: Any) -> Any:
@@ -61,6 +63,8 @@ class GraphSet(Sequence[SceneGraph]):
             return self.select(range(len(self))[index])
         if np.ndim(index):
             return self.select(np.arange(len(self))[np.asarray(index) if len(index) else []].tolist())
+        from graphs.core.scene_graph import SceneGraph  # PyG takes seconds to import, and whole sets do without it
+
         index = range(len(self))[index]
         nodes = slice(*self.node_ptr[index : index + 2].tolist())
         edges = slice(*self.edge_ptr[index : index + 2].tolist())
@@ -79,7 +83,7 @@ class GraphSet(Sequence[SceneGraph]):
         return f"GraphSet({len(self)} graphs, {len(self.y)} objects, {len(self.edge_type)} relations)"
 
     @classmethod
-    def from_graphs(cls, graphs: Sequence[SceneGraph], *, source: str = "the graphs") -> "GraphSet":
+    def from_graphs(cls, graphs: Sequence["SceneGraph"], *, source: str = "the graphs") -> "GraphSet":
         """Join one or more graphs. Their vocabularies may differ."""
         return cls.concatenate([cls._of_one(graph, source) for graph in graphs])
 
@@ -102,7 +106,7 @@ class GraphSet(Sequence[SceneGraph]):
         )
 
     @classmethod
-    def _of_one(cls, graph: SceneGraph, source: str) -> "GraphSet":
+    def _of_one(cls, graph: "SceneGraph", source: str) -> "GraphSet":
         return cls(
             source=source,
             **{name: [graph[name]] for name in _GRAPH_LISTS},  # type: ignore[arg-type]

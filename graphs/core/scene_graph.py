@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from graphs.core.record_form import Record, graph_record, network_of, row_records
+from graphs.core.scores import triplet_scores
 from graphs.core.vocabulary import UNLABELLED, Vocabulary
 
 if TYPE_CHECKING:
@@ -96,12 +97,6 @@ class SceneGraph(Data):
         """The dictionary that this graph's line of a graph file holds."""
         image = self.image_id, self.image_path, self.image_size[0].tolist(), self.split, self.extras
         return graph_record(*image, *row_records(self, self.edge_index))
-
-
-def triplet_scores(score: Tensor, edge_index: Tensor, edge_score: Tensor) -> Tensor:
-    """[E] subject score × predicate score × object score. A score left out is 1."""
-    objects = score.double().nan_to_num(nan=1)
-    return objects[edge_index[0]] * objects[edge_index[1]] * edge_score.double().nan_to_num(nan=1)
 
 
 def numbered(labels: Sequence[str]) -> list[str]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from graphs.core.graph_set import GraphSet
-from graphs.core.scene_graph import triplet_scores as triplet_scores
+from graphs.core.scores import triplet_scores as triplet_scores
 from graphs.core.vocabulary import Vocabulary, positions, renumber
 
 # The test subsets, by the lowest and highest training count of their triplets.

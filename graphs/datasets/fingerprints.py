@@ -13,8 +13,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
-from scipy.ndimage import morphological_gradient
-from scipy.spatial import KDTree
 from torch import Tensor
 
 from graphs.core.graph_set import GraphSet
@@ -97,6 +95,8 @@ class Fingerprints:
         return torch.tensor([any(either) for either in found], dtype=torch.bool)
 
     def _has_photos(self, photos: Iterable[_Photo | None]) -> Iterator[bool]:
+        from scipy.spatial import KDTree
+
         means, cells = np.hsplit(self.photos.numpy(), [_MEANS])
         tree = KDTree(means)
 
@@ -158,6 +158,8 @@ def _photo(path: str) -> _Photo | None:
             grey, *colours = to_rgb(image).resize(size, smooth).convert("YCbCr").split()
     except InputError:
         return None
+    from scipy.ndimage import morphological_gradient
+
     bands = [np.asarray(band) for band in (grey, *(band.reduce(_SIDE // _COLOUR_SIDE) for band in colours))]
     cells = np.concatenate(bands, axis=None) % _WRAP
     contrast = np.concatenate([morphological_gradient(band, size=3) for band in bands], axis=None)

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.utils import scatter
 
 from graphs.core.graph_set import GraphSet
 from graphs.core.segments import expand_ranges
@@ -153,7 +152,8 @@ def score_predictions(
 def _group_means(values: Tensor, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The distinct keys, their numbers of rows and their mean rows."""
     distinct, group, sizes = keys.unique(return_inverse=True, return_counts=True)
-    return distinct, sizes, scatter(values, group, dim_size=len(distinct), reduce="mean")
+    sums = values.new_zeros(len(distinct), *values.shape[1:]).index_add_(0, group, values)
+    return distinct, sizes, (sums.movedim(0, -1) / sizes).movedim(-1, 0)
 
 
 def _rates(name: str, recall: Tensor) -> dict[str, float | None]:
