@@ -24,6 +24,7 @@ def plausibility(
     all_nodes: Annotated[bool, typer.Option("--all-nodes", help="Mask every object in turn, not one.")] = False,
     context: Annotated[bool, typer.Option(help="Show the model the graph's other triplets.")] = True,
     subsets: Annotated[bool, typer.Option(help="Also score the shot subsets of the first DATA's test split.")] = True,
+    fp32: Annotated[bool, typer.Option("--fp32", help="Do without bf16, which is faster where it exists.")] = False,
     seed: options.Seed = 0,
     force: options.Force = False,
     as_json: options.Json = False,
@@ -42,7 +43,7 @@ def plausibility(
         datasets = [load_dataset(path) for path in data]
         parts = comparable_parts(datasets, split)
         shots = real_subsets(datasets[0]) if subsets else {}
-        language_model = LanguageModel(model)
+        language_model = LanguageModel(model, fp32=fp32)
 
         scored = [
             score_graphs(part, language_model, settings, name=f"{path} ({', '.join(sorted(set(part.split)))})")

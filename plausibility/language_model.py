@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from graphs.errors import InputError
+from graphs.support.hardware import has_fast_bf16
 from graphs.support.hub import pretrained
 from plausibility.encoding import Encoded, Encoder
 from plausibility.queries import Query
@@ -28,9 +29,13 @@ class Answer:
 
 
 class LanguageModel:
-    """BERT, or another masked language model, by its Hugging Face name or folder. It runs on a GPU if there is one."""
+    """BERT, or another masked language model, by its Hugging Face name or folder. It runs on a GPU if there is one.
 
-    def __init__(self, name: str = DEFAULT_MODEL) -> None:
+    Args:
+        fp32: Do without bf16, also where the hardware has it.
+    """
+
+    def __init__(self, name: str = DEFAULT_MODEL, *, fp32: bool = False) -> None:
         from transformers import AutoModelForMaskedLM, AutoTokenizer
 
         model, report = pretrained(AutoModelForMaskedLM, name, dtype=torch.float32, output_loading_info=True)
@@ -44,6 +49,8 @@ class LanguageModel:
         self.name = name
         self._device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
         self._model = model.to(self._device).eval()
+        if not fp32 and has_fast_bf16(self._device):  # the head stays in fp32, or logits would come in steps of 1/16
+            model.base_model.forward = torch.autocast(self._device.type, torch.bfloat16)(model.base_model.forward)
         max_tokens = min(MAX_TOKENS, tokenizer.model_max_length, model.config.max_position_embeddings)
         self.encoder = Encoder(tokenizer, max_tokens=max_tokens)
 
@@ -69,7 +76,7 @@ class LanguageModel:
         # Each architecture names its head differently, but all feed it the encoder's output. Keeping the masked
         # positions alone there saves a fifth of BERT's work and a [tokens, V] tensor.
         def keep_masked(module: object, inputs: object, output: Any) -> None:
-            output.last_hidden_state = output.last_hidden_state[masked][None]
+            output.last_hidden_state = output.last_hidden_state[masked][None].float()
 
         with self._model.base_model.register_forward_hook(keep_masked):
             return self._model(input_ids=tokens, attention_mask=tokens != self._tokenizer.pad_token_id).logits[0].cpu()

@@ -29,4 +29,4 @@ def tiny_bert(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def model(tiny_bert):
-    return LanguageModel(str(tiny_bert))
+    return LanguageModel(str(tiny_bert), fp32=True)

@@ -36,6 +36,15 @@ def random_graphs(count=40):
     )
 
 
+def test_bf16_is_taken_where_it_is_fast_and_stays_near_fp32(tiny_bert, model, monkeypatch):
+    monkeypatch.setattr("plausibility.language_model.has_fast_bf16", lambda _: True)
+    query = Query("a", 0, None, (("cup", "on", "table"), ("cat", "near", "fox")), 0, 0)
+
+    exact, rounded = (next(one.answer([query]))[1].score for one in (model, LanguageModel(str(tiny_bert))))
+
+    assert 0 < abs(rounded - exact) < 0.1
+
+
 def test_a_query_reads_as_triplets_with_one_gap():
     query = Query("1", 0, None, (("cup", "on", "table"), ("cat", "near", "cup")), 1, SUBJECT)
     assert query.text() == ("the cup on the table, the ", " near the cup.")
