@@ -48,42 +48,49 @@ class FeatureCache:
 
     def get(self, key: str) -> dict[str, Tensor] | None:
         """None also for an entry that was deleted meanwhile, or is damaged: it is computed again."""
-        with suppress(OSError, SafetensorError):
-            content = self._path(key).read_bytes() if self.holds(key) else b""
-            if content[-8:] == _checksum(payload := content[:-8]):
-                return load(payload)
+        if self.holds(key):
+            with suppress(OSError, SafetensorError), self._path(key).open("rb") as file:
+                payload = file.read(max(os.fstat(file.fileno()).st_size - 8, 0))
+                if file.read() == _checksum(payload):
+                    return load(payload)
         return None
 
     def put(self, key: str, result: dict[str, Tensor]) -> None:
         """Store a result if it fits."""
-        if self.is_full:
+        self.put_all({key: result})
+
+    def put_all(self, results: dict[str, dict[str, Tensor]]) -> None:
+        """`put` for each key, under one lock."""
+        if self.is_full or not results:
             return
-        content = save({name: tensor.contiguous() for name, tensor in result.items()})
-        content += _checksum(content)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             with FileLock(self.folder / "lock"):
-                if self.get(key) is not None:  # another process was faster
-                    return
-                if not self._reserve(len(content)):
-                    raise OSError(f"it has reached its limit of {self._limit / 1e9:g} GB, which $SGG_CACHE_GB sets")
-                # Under the lock one scratch name serves all, so a killed writer's file is reused, never read.
-                (self.folder / "scratch").write_bytes(content)
-                (self.folder / "scratch").replace(self._path(key))
-            self.holds(key)
+                for key, result in results.items():
+                    if self.get(key) is None:  # or another process was faster
+                        self._write(key, save({name: tensor.contiguous() for name, tensor in result.items()}))
         except OSError as error:
             self.is_full = True
             note(f"the cache in {self.folder} takes no more maps ({error}); the others are computed when needed")
 
+    def _write(self, key: str, payload: bytes) -> None:
+        if not self._reserve(len(content := payload + _checksum(payload))):
+            raise OSError(f"it has reached its limit of {self._limit / 1e9:g} GB, which $SGG_CACHE_GB sets")
+        # Under the lock one scratch name serves all, so a killed writer's file is reused, never read.
+        (self.folder / "scratch").write_bytes(content)
+        (self.folder / "scratch").replace(self._path(key))
+        self.holds(key)
+
     def _reserve(self, size: int) -> bool:
         """Count `size` as used, deleting stale maps if need be. A kill leaves the count too high, never too low."""
         ledger = self.folder / "bytes-used"
-        if self._stale is None or not ledger.is_file():
+        ledger.touch()
+        if self._stale is None or len(count := ledger.read_bytes()) != 8:
             entries = sorted((path.stat().st_mtime, path.stat().st_size, path) for path in self.folder.glob("*.map"))
             self._stale = [path for used_at, _, path in reversed(entries) if used_at < self._made]
             used = sum(entry[1] for entry in entries)
         else:
-            used = int.from_bytes(ledger.read_bytes())
+            used = int.from_bytes(count)
         while used + size > self._limit and self._stale:
             path = self._stale.pop()
             with suppress(FileNotFoundError):
@@ -91,8 +98,8 @@ class FeatureCache:
                     path.unlink()
                     used -= status.st_size
         fits = used + size <= self._limit
-        (self.folder / "scratch").write_bytes((used + size * fits).to_bytes(8))
-        (self.folder / "scratch").replace(ledger)
+        with ledger.open("r+b") as file:  # in place: replacing or truncating a file makes ext4 flush it to disk
+            file.write((used + size * fits).to_bytes(8))
         return fits
 
     def _path(self, key: str) -> Path:

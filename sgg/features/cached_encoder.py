@@ -49,9 +49,9 @@ class CachedEncoder:
 
     def complete(self, fetched: Sequence[Fetched]) -> Encoded:
         encoded, new = self.encoder([item.work for item in fetched])
-        for (key, _), results in zip(fetched, new, strict=True):
-            for name, result in results.items() if key and self.stores else ():
-                self._cache(name).put(self._entry(key, name), result)
+        named = [(key, results) for (key, _), results in zip(fetched, new, strict=True) if key and self.stores]
+        for name in dict.fromkeys(name for _, results in named for name in results):
+            self._cache(name).put_all({self._entry(key, name): its[name] for key, its in named if name in its})
         return encoded
 
     def warm(self, photos: Sequence[Photo], *, batch_size: int = 16, show: bool = True) -> None:

@@ -1,6 +1,8 @@
 """The images that the frozen networks read."""
 
 import hashlib
+import os
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,6 +16,9 @@ from graphs.errors import InputError, raise_faults
 from graphs.images.reading import read_image, sized_images
 from graphs.support.console import progress
 from perturb.corruptions import Corruption
+
+_SETTLED_SECONDS = 3  # the coarsest file systems count time in steps of 2 s
+_digests: dict[str, tuple[tuple[int, ...], str]] = {}
 
 
 class Photo(NamedTuple):
@@ -38,10 +43,24 @@ class Photo(NamedTuple):
         if self.picture or not self.path:
             return None
         try:
-            content = hashlib.sha256(Path(self.path).read_bytes()).hexdigest()
+            content = _file_digest(self.path)
         except OSError as error:
             raise InputError(f"{self.path}: {error.strerror}") from None
         return f"{content} {self.corruption.key(self.image_id)!r}" if self.corruption else content
+
+
+def _file_digest(path: str) -> str:
+    """A file is read again only if its status has changed. That includes ctime, which no program can set back."""
+    with Path(path).open("rb") as file:  # opening makes a network's file system refresh the status
+        now, status = time.time(), os.fstat(file.fileno())
+        stamp = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        if (known := _digests.get(path)) and known[0] == stamp:
+            return known[1]
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    # A fresh file may change again within the same tick. On Windows, ctime is the time of creation.
+    if os.name == "posix" and now - status.st_ctime > _SETTLED_SECONDS:
+        _digests[path] = stamp, digest
+    return digest
 
 
 def photos_of(graphs: GraphSet, corruption: Corruption | None = None) -> list[Photo]:

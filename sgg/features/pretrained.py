@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from graphs.errors import InputError
+from graphs.support.hardware import has_fast_bf16
 from graphs.support.hub import loading, pretrained
-from sgg.devices import has_fast_bf16
+from sgg.features.cache import FeatureCache
 
 Result = dict[str, Tensor]  # what a frozen network makes of one image
 _LOCAL_FILES = ("*.json", "*.safetensors")
@@ -57,8 +58,20 @@ class Pretrained:
         return torch.autocast(device.type, torch.bfloat16, enabled=self.runtime_on(device) == "bf16")
 
     def load(self, kind: Any, **options: Any) -> Any:
-        """What a class of transformers makes of these files."""
-        return pretrained(kind, self.name, **options, **({} if self.is_local else {"revision": self.revision}))
+        """What a class of transformers makes of these files. The Hub is not asked for those that sufficed before."""
+        if self.is_local:
+            return pretrained(kind, self.name, **options)
+
+        def on_disk() -> str:  # merely trying is not safe: without its files, a tokenizer loads empty
+            files = sorted(file.name for file in self.config_path.parent.iterdir() if file.exists())
+            return f"{self.name}@{self.revision} {kind.__name__} {files}"
+
+        complete = FeatureCache(kind="downloads")
+        loaded = pretrained(
+            kind, self.name, revision=self.revision, local_files_only=complete.holds(on_disk()), **options
+        )
+        complete.put(on_disk(), {})
+        return loaded
 
     def load_network(self, kind: Any, *, may_lack: str | None = None, **options: Any) -> Any:
         """`load` in float32, refusing files that lack a tensor: transformers would start that one at random."""
@@ -74,9 +87,13 @@ class Pretrained:
         return files
 
     def _downloaded_config(self, revision: str | None) -> Path:
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
         with loading(self.name):
+            if revision and isinstance(
+                path := try_to_load_from_cache(self.name, "config.json", revision=revision), str
+            ):
+                return Path(path)
             return Path(hf_hub_download(self.name, "config.json", revision=revision))
 
 

@@ -1,6 +1,10 @@
+import hashlib
 import multiprocessing
+import os
 import shutil
+import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import timm
@@ -20,6 +24,7 @@ from sgg.features.cached_encoder import CachedEncoder
 from sgg.features.detector import Detector
 from sgg.features.encoder import Encoder
 from sgg.features.photos import Photo, photos_of
+from sgg.features.pretrained import Pretrained
 
 CPU = torch.device("cpu")
 
@@ -122,6 +127,41 @@ def test_mirroring_leaves_padding_where_it_is(tiny_backbone, toy, tmp_path):
 
     assert torch.equal(mirrored[0], plain[0][:, :, [3, 2, 1, 0, 4, 5, 6, 7]])
     assert torch.equal(mirrored[1], plain[1])
+
+
+def test_a_settled_file_is_hashed_once_until_it_is_replaced_under_the_same_size_and_time(tmp_path, monkeypatch):
+    (path := tmp_path / "photo.jpg").write_bytes(b"first")
+    monkeypatch.setattr(hashlib, "file_digest", digest := Mock(wraps=hashlib.file_digest))
+    photo, before = Photo(str(path)), path.stat()
+    assert photo.key() == photo.key() and digest.call_count == 2  # too fresh for its status to be trusted
+
+    monkeypatch.setattr("sgg.features.photos._SETTLED_SECONDS", 0.02)
+    time.sleep(0.03)
+    assert photo.key() == photo.key() == hashlib.sha256(b"first").hexdigest() and digest.call_count == 3
+
+    path.write_bytes(b"other")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert photo.key() == hashlib.sha256(b"other").hexdigest()
+
+
+def test_the_hub_is_asked_only_until_a_pinned_model_s_files_have_sufficed(tmp_path, monkeypatch):
+    snapshot = tmp_path / "models--some--model" / "snapshots" / ("a" * 40)
+    snapshot.mkdir(parents=True)
+    (snapshot / "config.json").touch()
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", None)
+    monkeypatch.setenv("SGG_CACHE", str(tmp_path))
+
+    class Tokenizer:
+        @staticmethod
+        def from_pretrained(name, *, local_files_only, **_):
+            (snapshot / "vocab.json").touch()
+            return "disk" if local_files_only else "hub"
+
+    model = Pretrained("some/model", revision=snapshot.name)
+    assert [model.load(Tokenizer), model.load(Tokenizer)] == ["hub", "disk"]
+    (snapshot / "vocab.json").unlink()
+    assert model.load(Tokenizer) == "hub"
 
 
 def test_a_full_cache_keeps_this_job_s_maps_and_gives_up_an_earlier_job_s(tmp_path, capsys):
