@@ -18,7 +18,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Force = Annotated[
     bool, typer.Option("--force", help="Also replace files that this command did not write, or that were edited.")
 ]
-CORRUPTION_HELP = "One of the 20 corruptions, such as gaussian_noise, motion_blur or fog. Any other name lists them."
+CORRUPTION_HELP = "One of the 20 corruptions, such as gaussian_noise, fog or mixed. Any other name lists them."
 WithoutMissing = Annotated[
     bool,
     typer.Option("--without-missing-images", help="Take a graph whose image is not on disk as one without a photo."),

@@ -1,7 +1,7 @@
 """A corruption by name, severity and seed."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 
 import numpy as np
@@ -18,6 +18,7 @@ GROUPS = {
     "weather2": ("sunglare", "waterdrop", "wildfire_smoke", "rain", "dust"),
 }
 NAMES = tuple(name for names in GROUPS.values() for name in names)
+MIXED = "mixed"
 SEVERITIES = (1, 2, 3, 4, 5)
 MAX_PIXELS, MAX_SIDE = 25_000_000, 100_000  # within these, a process stays under 3 GB
 _VERSION = 1  # rises when any corruption's pixels change, so that cached results of the old ones are not used
@@ -28,7 +29,7 @@ class Corruption:
     """Call it on an image. It neither reads nor changes global random state.
 
     Args:
-        name: One of `NAMES`.
+        name: One of `NAMES`; or `MIXED`, which gives each image one of those by its id and the seed.
         severity: From 1 to 5.
     """
 
@@ -37,14 +38,21 @@ class Corruption:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.name not in NAMES:
-            raise InputError(f"there is no corruption {self.name!r}; the corruptions are: {', '.join(NAMES)}")
+        if self.name not in (*NAMES, MIXED):
+            raise InputError(
+                f"there is no corruption {self.name!r}; the corruptions are: {', '.join(NAMES)}; or {MIXED}"
+            )
         if self.severity not in SEVERITIES:
             raise InputError(f"the severity is {self.severity!r}; it must be 1, 2, 3, 4 or 5")
 
     @property
     def group(self) -> str:
-        return next(group for group, names in GROUPS.items() if self.name in names)
+        return next((group for group, names in GROUPS.items() if self.name in names), MIXED)
+
+    def of_image(self, image_id: str) -> "Corruption":
+        """The one that this image gets."""
+        draw = int.from_bytes(hashlib.sha256(f"{self.seed} {image_id}".encode()).digest())
+        return replace(self, name=NAMES[draw % len(NAMES)]) if self.name == MIXED else self
 
     def key(self, image_id: str = "") -> str:
         """All but the image that decides the result."""
@@ -63,6 +71,8 @@ class Corruption:
         """The corrupted image in RGB, upright and at its size. Each `image_id` gets its own random numbers."""
         from graphs.images.reading import to_rgb
 
+        if self.name == MIXED:
+            return self.of_image(image_id)(image, image_id)
         self.require_size(*image.size, f"image {image_id!r}" if image_id else "the image")
         apply = getattr(import_module(f"{__package__}.{self.group}"), self.name)
         random = np.random.default_rng(int.from_bytes(hashlib.sha256(self.key(image_id).encode()).digest()))

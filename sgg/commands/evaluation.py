@@ -46,6 +46,7 @@ def evaluate(
     detector: DetectorOption = None,
     model: OwnModel = None,
     protocol: ProtocolOption = "standard",
+    counts: options.Counts = None,
     batch_size: BatchSize = 8,
     seed: options.Seed = 0,
     images: options.Images = None,
@@ -58,6 +59,7 @@ def evaluate(
 ) -> None:
     """Measure a run's recall on one split of a dataset."""
     from graphs import InputError
+    from graphs.datasets.counts import seen_counts
     from graphs.datasets.loading import dataset_files, load_for_scoring
     from graphs.support.outputs import claimed
     from perturb.corruptions import Corruption
@@ -94,6 +96,7 @@ def evaluate(
             batch_size=batch_size,
             fabric=fabric,
             report=report,
+            counts=seen_counts(dataset, split, instead=counts) if counts else None,
         )
     if report:
         note(f"wrote {report / REPORT}")

@@ -46,7 +46,9 @@ class Photo(NamedTuple):
             content = _file_digest(self.path)
         except OSError as error:
             raise InputError(f"{self.path}: {error.strerror}") from None
-        return f"{content} {self.corruption.key(self.image_id)!r}" if self.corruption else content
+        return (
+            f"{content} {self.corruption.of_image(self.image_id).key(self.image_id)!r}" if self.corruption else content
+        )
 
 
 def _file_digest(path: str) -> str:

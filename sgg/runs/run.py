@@ -231,6 +231,7 @@ class Run:
         batch_size: int = DEFAULT_BATCH_SIZE,
         fabric: "Fabric | None" = None,
         report: Path | str | None = None,
+        counts: TripletCounts | None = None,
     ) -> Scores:
         """Recall on one split, with the keys of `evaluate --json`. The shot subsets follow the run's own counts.
 
@@ -238,6 +239,7 @@ class Run:
             task: By default SGCls, or SGDet for a model that finds its own boxes, or PredCls without photos.
             vocabulary: `data` chooses among the dataset's names in place of the run's.
             report: A folder for `report.html`, a page of what goes wrong. The scores then have `causes`.
+            counts: Those that define the shot subsets, in place of the run's.
         """
         whole = dataset.require_split(split).require_labels()
         task = task or (self.predictor.tasks[0] if all(whole.image_path) else "predcls")
@@ -254,7 +256,12 @@ class Run:
             fabric=fabric,
             diagnose=report is not None,
         )
-        scores = {"task": task, "split": split, SEEN: len(whole) - len(truth), **recall.compute(self.counts(split))}
+        scores = {
+            "task": task,
+            "split": split,
+            SEEN: len(whole) - len(truth),
+            **recall.compute(counts or self.counts(split)),
+        }
         scores |= {"corruption": asdict(corruption)} if corruption else {}
         scores |= {"upper_bound": UPPER_BOUND} if self.description.saw_test_labels else {}
         if report is not None and isinstance(recall, Diagnosis):

@@ -68,7 +68,9 @@ class Robustness:
             return {task: _mean([scores[item][task] for item in corruptions]) for task in self.plan.tasks}
 
         by_corruption: dict[str, dict[str, Any]] = {}
-        for corruption in sorted(self.plan.measured, key=lambda item: (NAMES.index(item.name), item.severity)):
+        for corruption in sorted(
+            self.plan.measured, key=lambda item: ((*NAMES, item.name).index(item.name), item.severity)
+        ):
             by_corruption.setdefault(corruption.name, {})[str(corruption.severity)] = scores[corruption]
         groups = {group: [item for item in self.plan.averaged if item.group == group] for group in GROUPS}
         return {

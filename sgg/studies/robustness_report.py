@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from graphs.drawing.plots import COLOURS, png_of, principal_colours
 from graphs.support.files import write_text
 from graphs.support.outputs import write_csv
-from perturb.corruptions import GROUPS
+from perturb.corruptions import GROUPS, MIXED
 from sgg.data.inputs import Inputs
 from sgg.evaluation.report import score_title
 from sgg.features.photos import photos_of
@@ -56,9 +56,14 @@ def write_report(folder: Path, study: Robustness, results: Results) -> None:
     write_csv(folder / CSV, ["run", "corruption", "severity", "task", *keys], rows)
 
     severities = ", ".join(map(str, sorted({item.severity for item in study.plan.averaged})))
+    named = (
+        "mixed"
+        if any(item.name == MIXED for item in study.plan.averaged)
+        else len({item.name for item in study.plan.averaged})
+    )
     summary = (
         f"Recall in percent, with the graph constraint, on {len(study.trials.truth):,} images. “Corrupted” is the mean "
-        f"over {len({item.name for item in study.plan.averaged})} corruptions at severity {severities}. A gain is in "
+        f"over {named} corruptions at severity {severities}. A gain is in "
         "that mean, over the first run. Its interval is a paired bootstrap over images, which leaves out the luck of "
         "training: `experiment` also draws seeds. "
     ) + " ".join(f"{run['run']}: {run['upper_bound']}" for run in results["runs"] if "upper_bound" in run)
@@ -119,7 +124,7 @@ def _curves(results: Results) -> Iterator[Section]:
 def _feature_maps(study: Robustness) -> Section:
     truth = study.trials.truth
     graph = truth.select([int(truth.edge_ptr.diff().argmax())])
-    groups = ([item for item in study.plan.averaged if item.group == group] for group in GROUPS)
+    groups = ([item for item in study.plan.averaged if item.group == group] for group in (*GROUPS, MIXED))
     corruptions = [None, *(max(members, key=lambda item: item.severity) for members in groups if members)]
     photos = [photos_of(graph, corruption)[0] for corruption in corruptions]
     rows: dict[str, Any] = {"image": [photo.read().resize((256, 256)) for photo in photos]}

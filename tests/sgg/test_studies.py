@@ -392,3 +392,17 @@ def test_fidelity_gives_its_keys_pictures_and_one_result_a_seed(cli, full_run, p
     assert results == cli(*command).json == json.loads((tmp_path / "fidelity.json").read_bytes())
     assert {"tsne.png", "maps.png", "report.html"} < {path.name for path in tmp_path.iterdir()}
     assert "has no generator" in cli("fidelity", plain_run, toy_folder, "--out", tmp_path).err
+
+
+def test_mixed_gives_each_image_one_of_the_twenty_by_its_id_and_the_seed(cli, full_run, toy, toy_folder, tmp_path):
+    mixed, image = Corruption("mixed", 3), Image.open(toy.image_path[0])
+    names = [[Corruption("mixed", seed=seed).of_image(str(number)).name for number in range(200)] for seed in (0, 1)]
+
+    studied = cli("robustness", toy_folder, full_run, "--corruption", "mixed", "--out", tmp_path, "--json").json
+
+    assert len(set(names[0])) == 20 and names[0] != names[1]
+    assert mixed(image, "7").tobytes() == Corruption(mixed.of_image("7").name, 3)(image, "7").tobytes()
+    assert (
+        studied["runs"][0]["corrupted"]["sgcls"]
+        == cli("evaluate", full_run, toy_folder, "--corruption", "mixed", "--json").json["all"]
+    )
