@@ -13,7 +13,7 @@ PACKAGES = ["sgg", *MAY_IMPORT]
 LEVELS = {
     "graphs": "errors support core images text formats datasets drawing rendered commands",
     "sgg": "settings devices features data transforms layers networks models prediction evaluation runs training "
-    "studies sweep demo commands",
+    "export studies sweep demo commands",
 }
 
 

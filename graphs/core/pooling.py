@@ -32,7 +32,7 @@ def roi_align(maps: Tensor, boxes: Tensor, batch: Tensor, size: int) -> Tensor:
     weights = (row_weights[:, :, None, :, None] * column_weights[:, None, :, None, :]).view(-1, taps)
     table = maps.permute(0, 2, 3, 1).reshape(-1, channels).float()
     pooled = embedding_bag(cells, table, per_sample_weights=weights, mode="sum")
-    return pooled.view(len(boxes), size, size, channels).permute(0, 3, 1, 2)
+    return pooled.view(-1, size, size, channels).permute(0, 3, 1, 2)
 
 
 def _taps(start: Tensor, end: Tensor, size: int, cells: int) -> tuple[Tensor, Tensor]:
@@ -51,8 +51,9 @@ def unions_of(edge_index: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
 
 
 def distinct_pairs(edge_index: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
-    keys, row = (edge_index[0] * nodes + edge_index[1]).unique(return_inverse=True)
-    return torch.stack([keys // max(nodes, 1), keys % max(nodes, 1)]), row
+    base = nodes + 1  # never 0
+    keys, row = (edge_index[0] * base + edge_index[1]).unique(return_inverse=True)
+    return torch.stack([keys // base, keys % base]), row
 
 
 def union_patches(maps: Tensor, boxes: Tensor, batch: Tensor, pairs: Tensor, size: int) -> Tensor:

@@ -12,7 +12,7 @@ from torch_geometric.data import Batch, Data
 from graphs.core.boxes import to_unit
 from graphs.core.graph_set import GraphSet
 from graphs.core.pooling import distinct_pairs, unions_of
-from graphs.core.segments import expand_ranges, pointers
+from graphs.core.segments import pointers
 from graphs.core.vocabulary import UNLABELLED
 from graphs.errors import InputError
 
@@ -43,7 +43,7 @@ class Plan(NamedTuple):
         boxes = graph.unit_boxes.cpu().contiguous().numpy().view("V16")[:, 0]
         _, first, same = np.unique(boxes, return_index=True, return_inverse=True)
         twin, pictured = torch.from_numpy(first[same]).to(ptr.device), is_pictured[pairs[0]].nonzero()[:, 0]
-        later = ptr[1:][graph.batch] - torch.arange(len(twin), device=ptr.device) - 1  # the nodes after each
+        later = ptr[1:][graph.batch] - torch.arange(graph.num_nodes, device=ptr.device) - 1  # the nodes after each
         low, high = pairs.amin(dim=0), pairs.amax(dim=0)
         return cls(
             int(ptr.diff().max()),
@@ -56,8 +56,8 @@ class Plan(NamedTuple):
             is_pictured.nonzero()[:, 0],
             pictured,
             pointers(graph.has_photo.long())[graph.batch],
-            *unions_of(pairs[:, pictured], len(twin)),
-            *distinct_pairs(twin[pairs[:, pictured]], len(twin)),
+            *unions_of(pairs[:, pictured], graph.num_nodes),
+            *distinct_pairs(twin[pairs[:, pictured]], graph.num_nodes),
         )
 
 
@@ -138,7 +138,7 @@ class Inputs(Data):
 
     @property
     def num_nodes(self) -> int:
-        return len(self.y)
+        return self.y.size(0)
 
     def with_pairs(self, pairs: Tensor) -> Self:
         changed = copy.copy(self)
@@ -181,9 +181,10 @@ def spread(rows: Tensor, positions: Tensor, total: int) -> Tensor:
 
 def all_pairs(node_ptr: Tensor) -> Tensor:
     """[2, Σ n(n − 1)] every ordered pair within each graph, graph by graph, with (j, i) right after (i, j)."""
-    nodes = torch.arange(int(node_ptr[-1]), device=node_ptr.device)
-    ends = node_ptr[1:].repeat_interleave(node_ptr.diff())
-    one_way = torch.stack(expand_ranges(nodes + 1, ends - nodes - 1))
+    ends = node_ptr[1:][torch.repeat_interleave(node_ptr.diff())]
+    later = ends - torch.arange(ends.size(0), device=ends.device) - 1  # the nodes after each
+    first = torch.repeat_interleave(later)
+    one_way = torch.stack([first, torch.arange(first.size(0), device=ends.device) + (ends - later.cumsum(0))[first]])
     return torch.stack([one_way, one_way.flip(0)], dim=2).flatten(1)
 
 

@@ -75,10 +75,10 @@ def detect(scan: Scan, names: Names, extent: Tensor, *, most: int) -> Found:
         scores, entry = scores[scores.isfinite()], entry[scores.isfinite()]
         its, labels = boxes[image, entry // classes], entry % classes
         kept = batched_nms(its, scores, labels, SUPPRESSING_IOU)[: 4 * most]
-        better_namesakes = (labels[kept, None] == labels[kept]).tril(-1).sum(dim=1)
+        better_namesakes = (labels[kept, None] == labels[kept]).float().tril(-1).sum(dim=1)
         scores = OF_LOGIT * scores[kept] + OF_LEVEL * levels[image] + OF_RANK * better_namesakes.log1p() + OFFSET
-        scores, best = scores.topk(min(most, len(kept)))
-        parts.append((torch.full_like(best, image), its[kept[best]], labels[kept[best]], scores))
+        best = scores.argsort(descending=True, stable=True)[:most]
+        parts.append((torch.full_like(best, image), its[kept[best]], labels[kept[best]], scores[best]))
     return Found(*map(torch.cat, zip(*parts, strict=True)))
 
 

@@ -30,6 +30,8 @@ class Model(nn.Module):
         reads_names: Names are its input: it can choose among others, and keeps a parent run's.
         learns_reverses: Training also shows it the reverse of each annotated pair; see `Targets.reverse`.
         settles: Its last epochs are its best, so an earlier one is kept only if it is ahead by more than chance.
+        exports: A trace of its prediction holds for any photo: it never branches on a value, and reads the number
+            of objects or pairs with `size`, where `len` would fix it.
         most_names: The most classes, and the most predicates, that fit in memory.
     """
 
@@ -41,6 +43,7 @@ class Model(nn.Module):
     reads_names: ClassVar[bool] = False
     learns_reverses: ClassVar[bool] = False
     settles: ClassVar[bool] = False
+    exports: ClassVar[bool] = False
     most_names: ClassVar[int] = 100_000
 
     @classmethod

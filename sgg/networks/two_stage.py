@@ -131,8 +131,8 @@ class TwoStage(Network):
                 chunk.naming = Naming(chunk.naming.objectness, fixed=labels if question.debias == "tde" else None)
                 with averaging(self, "replace"):
                     effect = effect - self.model(chunk).predicates
-            for rows in effect.split(self.pairs_per_chunk):
-                predicates[done : (done := done + len(rows))] = names.probabilities(rows - question.log_weights)
+            for rows in [effect] if len(effect) <= self.pairs_per_chunk else effect.split(self.pairs_per_chunk):
+                predicates[done : (done := done + rows.size(0))] = names.probabilities(rows - question.log_weights)
             read = chunk.edge_attr if logits.pair_features is None else logits.pair_features
             pair_features.append(read if question.features else read.new_zeros(len(read), 0))
         scores = label_probabilities(graph.y, logits.objects).gather(1, labels[:, None])[:, 0]

@@ -67,7 +67,7 @@ class Confusions(FromTrainingData):
 class OpenModel(RelationModel):
     """It reads each label's word vector, so it has no layer for a class, and graphs without photos train it."""
 
-    reads_names = learns_reverses = settles = True
+    reads_names = learns_reverses = settles = exports = True
     centre: Tensor
     log_prior: Tensor
 

@@ -30,7 +30,9 @@ def layout(placed: Tensor, boxes: Tensor, labels: Tensor, pairs: Tensor, classes
         (subject * classes + labels[target], classes),
         (target * classes + labels[subject], classes),
     )
-    best = [overlap.new_zeros(len(boxes) * size).scatter_reduce_(0, key, overlap, "amax")[key] for key, size in groups]
+    best = [
+        overlap.new_zeros(boxes.size(0) * size).scatter_reduce_(0, key, overlap, "amax")[key] for key, size in groups
+    ]
     same = 2.0 * (labels[subject] == labels[target])
     return torch.cat([placed, overlap[:, None] / (torch.stack(best, dim=1) + 1e-3), same[:, None]], dim=1)
 
@@ -73,7 +75,7 @@ class Rivals(nn.Module):
         edges = self.edge(self.layout(layouts) + at_ends(self.ends(nodes), pairs))
         scores = self.scores(edges)
         received, shares = zip(
-            *(self.competition(edges, scores, way, len(nodes)) for way in (pairs.flip(0), pairs)), strict=True
+            *(self.competition(edges, scores, way, nodes.size(0)) for way in (pairs.flip(0), pairs)), strict=True
         )
         features = torch.cat([edges[rows], *(3 * share[rows] for share in shares)], dim=1)
         return self.update(nodes + self.messages(torch.cat(received, dim=1))), features, scores[rows, 0]
@@ -91,7 +93,7 @@ class Surroundings(nn.Module):
 
     def forward(self, names: Tensor, boxes: Tensor, placed: Tensor, pairs: Tensor) -> Tensor:
         edges = self.edge(self.placement(placed) + self.neighbour(names).index_select(0, pairs[0]))
-        received, _ = self.competition(*edges.split([EDGE_WIDTH, HEADS], dim=1), pairs, len(names))
+        received, _ = self.competition(*edges.split([EDGE_WIDTH, HEADS], dim=1), pairs, names.size(0))
         return self.update(torch.cat([received, boxes], dim=1))
 
 

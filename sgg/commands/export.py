@@ -1,0 +1,41 @@
+"""The command that exports."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from graphs.support import options
+from sgg.commands.options import OwnModel, RunPath, RunVectors
+
+app = typer.Typer()
+
+
+@app.command()
+def export(
+    run: RunPath,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for model.onnx, names.json and predict.py.")],
+    classes: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The objects' names to choose among, one a line.")
+    ] = None,
+    predicates: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The predicates to choose among, one a line.")
+    ] = None,
+    vectors: RunVectors = None,
+    model: OwnModel = None,
+    force: options.Force = False,
+) -> None:
+    """Write a run as an ONNX model, from pixels to ranked triplets, with a script that needs no torch."""
+    from graphs.support.console import note
+    from graphs.support.outputs import claimed
+    from graphs.text.name_lists import read_names
+    from sgg import load
+    from sgg.export import folder
+    from sgg.settings.model_table import imported_model
+
+    names = [read_names(path) if path else None for path in (classes, predicates)]
+    inputs = filter(None, (classes, predicates, vectors))
+    with claimed([out / name for name in folder.FILES], command="export", force=force, inputs=inputs):
+        loaded = load(run, device="cpu", model=imported_model(model), vectors=vectors)
+        folder.export(loaded.with_names(*names), out)
+    note(f"wrote {out / folder.MODEL}; run it with: python {out / folder.SCRIPT} PHOTO")

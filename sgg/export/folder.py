@@ -1,0 +1,50 @@
+"""The three files of an export."""
+
+import json
+from pathlib import Path
+
+import onnx
+
+from graphs.errors import InputError
+from graphs.support.console import note
+from graphs.support.files import atomic, require_writable, write_text
+from sgg.export.tracing import onnx_model
+from sgg.features.open_detector import OpenDetector
+from sgg.prediction.panoramas import LONGEST
+from sgg.runs.run import Run
+
+FILES = MODEL, NAMES, SCRIPT = "model.onnx", "names.json", "predict.py"
+
+
+def export(run: Run, out: Path | str) -> None:
+    """Write `model.onnx`, `names.json` and `predict.py` into the folder `out`. `Run.with_names` chooses the names."""
+    out, reader = Path(out), _exportable_reader(run)
+    require_writable(out)
+    names = {"classes": run.vocabulary.objects, "predicates": run.vocabulary.predicates}
+    usual, framing = float(run.knowledge.aspect), reader.framing
+    aspects = min(1 / LONGEST, usual / 2), max(LONGEST, usual * 2)  # beyond these, `predict` goes window by window
+    text = json.dumps(names | {"side": framing.side, "pad": framing.pad, "aspects": aspects}, indent=1) + "\n"
+    note(f"converting {run.folder.path} to ONNX; this takes about half a minute")
+    model = onnx_model(run.predictor, reader)
+    onnx.helper.set_model_props(model, {NAMES: text})  # the script reads these, which cannot be another model's
+    with atomic(out / MODEL) as scratch:
+        onnx.save(model, scratch)
+    write_text(out / NAMES, text)
+    write_text(out / SCRIPT, Path(__file__).with_name(SCRIPT).read_text(encoding="utf-8"))
+
+
+def _exportable_reader(run: Run) -> OpenDetector:
+    settings, encoder = run.settings, run.predictor.source.encoder
+    if not run.predictor.network.declared.exports:
+        cause = f"it has the model {settings.model}"
+    elif encoder.reader is None or len(encoder.stages(propose=True)) > 1:
+        cause = "its backbone and detector are not one open-vocabulary detector"
+    elif run.predictor.network.norm.reads_boxes:
+        cause = f"it has --norm {settings.norm}"
+    elif settings.spatial_masks:
+        cause = "it has spatial_masks"
+    elif encoder.device.type != "cpu":
+        cause = 'it is not on the CPU; load it with device="cpu"'
+    else:
+        return encoder.reader
+    raise InputError(f"{run.folder.path} cannot be exported: {cause}. A run with the default settings can")
