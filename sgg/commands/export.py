@@ -34,7 +34,7 @@ def export(
     from sgg.settings.model_table import imported_model
 
     names = [read_names(path) if path else None for path in (classes, predicates)]
-    inputs = filter(None, (classes, predicates, vectors))
+    inputs = [path for path in (classes, predicates, vectors) if path]
     with claimed([out / name for name in folder.FILES], command="export", force=force, inputs=inputs):
         loaded = load(run, device="cpu", model=imported_model(model), vectors=vectors)
         folder.export(loaded.with_names(*names), out)

@@ -82,8 +82,9 @@ class Model:
                 f"its width must be {low:.2g} to {high:.2g} times its height; cut it into parts, or use `sgg predict`"
             )
         extent = size / size.max() if self.about["pad"] else np.ones(2)
+        width, height = (max(round(side * share), 1) for share in extent)
         square = Image.new("RGB", (side, side))
-        square.paste(image.resize(tuple(max(round(side * share), 1) for share in extent), Image.Resampling.BICUBIC))
+        square.paste(image.resize((width, height), Image.Resampling.BICUBIC))
         return np.asarray(square).transpose(2, 0, 1)[None]
 
 

@@ -33,12 +33,12 @@ class AfterTower(nn.Module):
 
     def __init__(self, predictor: Predictor, reader: OpenDetector) -> None:
         super().__init__()
+        names = predictor.names or Names.of(predictor.knowledge)
+        reader.queries(names.vocabulary.objects)  # now, or the text model would join the trace
         network: Any = copy.deepcopy(predictor.network).eval().requires_grad_(False)
         network.pairs_per_chunk = network.patches_per_chunk = sys.maxsize  # a trace would fix the number of chunks
         self.network, self.framing, self.common = network, reader.framing, reader.queries(COMMON_NAMES)
-        names = predictor.names or Names.of(predictor.knowledge)
         self.question = Question(names, predictor._log_weights, finds=True, debias=predictor.debias)
-        reader.queries(names.vocabulary.objects)  # now, or the text model would join the trace
         bare = from_records([{"id": "photo", "image": "photo"}])
         self.bare = Inputs.of(bare, torch.ones(1, 2), labels=bare.y)
 

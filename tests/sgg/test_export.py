@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
@@ -28,7 +29,7 @@ sys.meta_path.insert(0, Guard())
 sys.argv.pop(0)
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
-ODD_NAME = '"""); exit(3) # \\ é {0}'
+ODD_NAME = "it's \\ exit(3) é {0}"
 
 
 def printed(folder, photo):
@@ -138,6 +139,14 @@ def test_other_settings_give_predict_s_graph_for_any_number_of_objects(
         assert_same(model(path), graph := run.predict(path))
         counts.add(graph.num_nodes)
     assert len(counts) > 1 or "detections" not in changes
+
+
+def test_a_run_that_learned_from_no_photo_exports(on_owl, toy, photo, tmp_path, monkeypatch):
+    sgg.train(replace(toy, image_path=[""] * len(toy)), tmp_path / "run", on_owl.updated({"epochs": 1}))
+
+    export(run := sgg.load(tmp_path / "run"), tmp_path)
+
+    assert_same(model_in(tmp_path, monkeypatch)(photo), run.predict(photo))
 
 
 def test_the_trace_holds_for_a_photo_with_next_to_nothing(open_run):
