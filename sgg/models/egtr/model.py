@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import dropout
 from torchvision.ops import box_convert
 
 from graphs.errors import InputError
@@ -160,7 +161,7 @@ class Egtr(Model, Network):
     def _decode(self, maps: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
         """[B, Q, sources, width] each decoder layer's queries, then the final states; and likewise the keys."""
         ptr = torch.arange(len(maps) + 1, device=maps.device) * boxes.size(1)
-        cells = self.detr.input_projection(self.norm(maps, boxes.flatten(0, 1).clamp(0, 1), ptr)).flatten(2).mT
+        cells = self.detr.input_projection(self.norm(maps, boxes.flatten(0, 1).clamp(0, 1), ptr))
         seen: dict[str, list[Tensor]] = {"q_proj": [], "k_proj": []}
 
         def keeper(outputs: list[Tensor]) -> Any:
@@ -172,8 +173,24 @@ class Egtr(Model, Network):
             for name, outputs in seen.items()
         ]
         try:
-            final = self.detr(inputs_embeds=cells).last_hidden_state
+            final = self._transformer(cells)
         finally:
             for hook in hooks:
                 hook.remove()
         return torch.stack([*seen["q_proj"], final], dim=2), torch.stack([*seen["k_proj"], final], dim=2)
+
+    def _transformer(self, cells: Tensor) -> Tensor:
+        """DETR's own `forward` waits for a GPU in each encoder layer, and twice for a mask that hides nothing."""
+        places = self.detr.position_embedding(shape=cells.shape, device=cells.device, dtype=cells.dtype).flatten(2).mT
+        memory = dropout(cells.flatten(2).mT, self.detr.encoder.dropout, self.training)
+        for layer in self.detr.encoder.layers:
+            attended = layer.self_attn(hidden_states=memory, attention_mask=None, position_embeddings=places)[0]
+            memory = layer.self_attn_layer_norm(memory + dropout(attended, layer.dropout, self.training))
+            memory = layer.final_layer_norm(memory + layer.mlp(memory))
+        queries = self.detr.query_position_embeddings.weight.repeat(len(cells), 1, 1)
+        return self.detr.decoder(
+            inputs_embeds=torch.zeros_like(queries),
+            spatial_position_embeddings=places,
+            object_queries_position_embeddings=queries,
+            encoder_hidden_states=memory,
+        ).last_hidden_state

@@ -8,9 +8,10 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
-from torchvision.ops import box_convert, generalized_box_iou, generalized_box_iou_loss
+from torchvision.ops import box_convert, generalized_box_iou
 
 from sgg.data.targets import Losses, Targets
+from sgg.devices import on_host
 
 L1_WEIGHT, GIOU_WEIGHT, RELATION_WEIGHT, CONNECTIVITY_WEIGHT = 5, 2, 15, 30
 NO_OBJECT_WEIGHT = 0.1
@@ -31,9 +32,12 @@ class Scene(NamedTuple):
 
 
 class Matches(NamedTuple):
+    """On the host, so that a GPU never has to report a size."""
+
     node: Tensor  # [M] the true objects that have a query
-    query: Tensor  # [M] within the image
-    certainty: Tensor  # [M] 1 − u
+    query: Tensor  # [M] rows of all images' queries
+    entry: Tensor  # [T] the true relations between those, as positions in the flat `Scene.predicates`
+    certainty: Tensor  # [T] the product of both ends' 1 − u
 
 
 def uncertainty(cost: Tensor) -> Tensor:
@@ -42,59 +46,80 @@ def uncertainty(cost: Tensor) -> Tensor:
 
 @torch.no_grad()
 def match_queries(scene: Scene, graph: Targets) -> Matches:
-    """Hungarian matching within each image, on the host."""
-    probabilities, boxes = scene.objects.float().softmax(dim=2).cpu(), scene.boxes.float().cpu()
-    labels, true, ptr = graph.y.cpu(), graph.unit_boxes.cpu(), graph.ptr.tolist()
+    """Hungarian matching within each image, on the host. It is the losses' one wait for the device."""
+    found = scene.objects.float().softmax(dim=2), scene.boxes.float()
+    probabilities, boxes, labels, true, ptr, pairs, predicates = on_host(
+        *found, graph.y, graph.unit_boxes, graph.ptr, graph.edge_index, graph.predicates
+    )
+    queries, kinds = scene.predicates.shape[2:]
     parts = []
-    for image, (start, end) in enumerate(pairwise(ptr)):
+    for image, (start, end) in enumerate(pairwise(ptr.tolist())):
         cost = (
             L1_WEIGHT * torch.cdist(_centred(true[start:end]), _centred(boxes[image]), p=1)
             - GIOU_WEIGHT * generalized_box_iou(true[start:end], boxes[image])
             - probabilities[image].T[labels[start:end]]
         ).nan_to_num(0)  # the losses report what is not finite
         node, query = map(torch.from_numpy, linear_sum_assignment(cost))
-        parts.append((node + start, query, 1 - uncertainty(cost[node, query])))
-    return Matches(*(torch.cat(column).to(graph.y.device) for column in zip(*parts, strict=True)))
+        parts.append((node + start, query + image * queries, 1 - uncertainty(cost[node, query])))
+    node, query, certainty = map(torch.cat, zip(*parts, strict=True))
+    ends = torch.full_like(labels, -1).index_put((node,), torch.arange(len(node)))[pairs]
+    usable = (ends >= 0).all(dim=0) & (pairs[0] != pairs[1])
+    subject, target = query[ends[:, usable]]
+    entry = (subject * queries + target % queries) * kinds + predicates[usable] - 1
+    return Matches(node, query, entry, certainty[ends[:, usable]].prod(dim=0))
 
 
 def set_losses(scene: Scene, graph: Targets) -> Losses:
     """`graph` has all true relations, and no background: the negatives are found here."""
     matches, (images, queries, columns) = match_queries(scene, graph), scene.objects.shape
-    matched = graph.batch[matches.node], matches.query
-    labels = graph.y.new_full((images, queries), columns - 1).index_put(matched, graph.y[matches.node])
+    node, query, entry, certainty = (part.to(graph.y.device, non_blocking=True) for part in matches)
+    labels = graph.y.new_full((images * queries,), columns - 1).index_copy(0, query, graph.y[node])
     weights = torch.where(torch.arange(columns, device=labels.device) == columns - 1, NO_OBJECT_WEIGHT, 1.0)
-    found, true = scene.boxes[matched].float(), graph.unit_boxes[matches.node]
-    box_loss = L1_WEIGHT * (_centred(found) - _centred(true)).abs().sum()
-    box_loss = box_loss + GIOU_WEIGHT * generalized_box_iou_loss(found, true, reduction="sum")
+    found, true = scene.boxes.flatten(0, 1).index_select(0, query).float(), graph.unit_boxes[node]
+    box_loss = L1_WEIGHT * (_centred(found) - _centred(true)).abs().sum() + GIOU_WEIGHT * giou_losses(found, true).sum()
 
-    query = torch.full_like(graph.y, -1).index_put((matches.node,), matches.query)
-    certainty = graph.unit_boxes.new_zeros(len(query)).index_put((matches.node,), matches.certainty)
-    usable = (query[graph.edge_index] >= 0).all(dim=0) & (graph.edge_index[0] != graph.edge_index[1])
-    ends = graph.edge_index[:, usable]
-    entries = graph.batch[ends[0]], *query[ends], graph.predicates[usable] - 1
-    targets = torch.zeros_like(scene.predicates, dtype=torch.float).index_put_(entries, certainty[ends].prod(dim=0))
-    is_true = torch.zeros_like(targets, dtype=torch.bool).index_put_(entries, usable.new_ones(()))
-    chosen = is_true | _hardest_false(scene.predicates.detach(), is_true, labels < columns - 1)
-    relation_loss = binary_cross_entropy_with_logits(scene.predicates[chosen].float(), targets[chosen], reduction="sum")
+    logits = scene.predicates.flatten()
+    targets = torch.zeros_like(logits, dtype=torch.float).index_put_((entry,), certainty)
+    is_true = torch.zeros_like(logits, dtype=torch.bool).index_fill_(0, entry, True).view_as(scene.predicates)
+    chosen = _chosen(scene.predicates.detach(), is_true, labels.view(images, queries) < columns - 1, matches)
+    relation_loss = binary_cross_entropy_with_logits(
+        logits.index_select(0, chosen).float(), targets[chosen], reduction="sum"
+    )
     connectivity_loss = binary_cross_entropy_with_logits(scene.connectivity.float(), is_true.any(dim=3).float())
     return {
-        "objects": cross_entropy(scene.objects.float().flatten(0, 1), labels.flatten(), weights),
+        "objects": cross_entropy(scene.objects.float().flatten(0, 1), labels, weights),
         "boxes": box_loss / max(len(found), 1),
-        "predicates": RELATION_WEIGHT * relation_loss / chosen.sum().clamp(min=1),
+        "predicates": RELATION_WEIGHT * relation_loss / max(len(chosen), 1),
         "connectivity": CONNECTIVITY_WEIGHT * connectivity_loss,
     }
 
 
-def _hardest_false(logits: Tensor, is_true: Tensor, is_matched: Tensor) -> Tensor:
-    """The best-scoring false entries of each image: between matched queries, and with an unmatched one."""
+def giou_losses(found: Tensor, true: Tensor) -> Tensor:
+    """Row by row, 1 − generalised IoU. torchvision's selects by masks, and waits for a GPU at each."""
+    (low, high), (true_low, true_high) = found.chunk(2, dim=1), true.chunk(2, dim=1)
+    shared = _area((high.minimum(true_high) - low.maximum(true_low)).relu())
+    union = _area(high - low) + _area(true_high - true_low) - shared
+    iou, hull = shared / (union + 1e-7), _area(high.maximum(true_high) - low.minimum(true_low))
+    return 1 - (iou - (hull - union) / (hull + 1e-7))
+
+
+def _area(sides: Tensor) -> Tensor:
+    return sides[:, 0] * sides[:, 1]  # the gradient of `prod` asks the device for zeros
+
+
+def _chosen(logits: Tensor, is_true: Tensor, is_matched: Tensor, matches: Matches) -> Tensor:
+    """Flat, the true entries and each image's best false ones: between matched queries, and with an unmatched one."""
+    (images, queries, _, kinds), size = logits.shape, logits[0].numel()
+    true = torch.bincount(matches.entry.unique() // size, minlength=images)
+    between = torch.bincount(matches.query // queries, minlength=images) ** 2 * kinds
     both = (is_matched[:, :, None] & is_matched[:, None])[..., None]
-    wanted = NEGATIVES * is_true.flatten(1).sum(dim=1, keepdim=True)
-    chosen = torch.zeros_like(is_true).flatten(1)
-    for excluded in (is_true | ~both, both):
-        best, entry = logits.masked_fill(excluded, -torch.inf).flatten(1).topk(min(int(wanted.max()), chosen.size(1)))
-        is_wanted = best.isfinite() & (torch.arange(best.size(1), device=best.device) < wanted)
-        chosen |= torch.zeros_like(chosen).scatter_(1, entry, is_wanted)
-    return chosen.view_as(is_true)
+    chosen, total = is_true.flatten(1), int(true.sum())
+    for excluded, available in ((is_true | ~both, between - true), (both, size - between)):
+        wanted = (NEGATIVES * true).minimum(available)
+        entry = logits.masked_fill(excluded, -torch.inf).flatten(1).topk(min(NEGATIVES * int(true.max()), size)).indices
+        is_wanted = (torch.arange(entry.size(1)) < wanted[:, None]).to(logits.device, non_blocking=True)
+        chosen, total = chosen | torch.zeros_like(chosen).scatter_(1, entry, is_wanted), total + int(wanted.sum())
+    return chosen.flatten().nonzero_static(size=total, fill_value=0)[:, 0]  # only logits that are not finite fill
 
 
 def _centred(boxes: Tensor) -> Tensor:
