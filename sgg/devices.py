@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from lightning_fabric import Fabric
 
 Item = TypeVar("Item")
+KEYS_PER_WORKER = 8  # fewer do not repay the start of a process
 
 
 def pick_device(device: Device) -> torch.device:
@@ -25,6 +26,28 @@ def pick_device(device: Device) -> torch.device:
     if device == "cuda" and not torch.cuda.is_available():
         raise InputError("--device cuda: this build of torch finds no CUDA device")
     return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def fp32_products(device: torch.device, *, tf32: bool) -> Iterator[None]:
+    """Whether CUDA may round the factors of fp32 products to TF32. Left to itself, torch does so in cuDNN alone."""
+    backends: Any = torch.backends
+    switches = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn] if device.type == "cuda" else []
+    before = [switch.fp32_precision for switch in switches]
+    try:
+        for switch in switches:
+            switch.fp32_precision = "tf32" if tf32 else "ieee"
+        yield
+    finally:
+        for switch, precision in zip(switches, before, strict=True):
+            switch.fp32_precision = precision
+
+
+def on_host(*tensors: torch.Tensor) -> list[torch.Tensor]:
+    """Small tensors of one device, with one wait for it: copies run in order, and only the last blocks."""
+    last = max(tensors, key=torch.numel)  # an empty one would not block
+    copies = [tensor if tensor is last else tensor.to("cpu", non_blocking=True) for tensor in tensors]
+    return [copy.cpu() for copy in copies]
 
 
 def launch(*, device: Device = "auto", devices: int = 1, precision: Precision = "fp32") -> "Fabric":
@@ -83,7 +106,7 @@ def failing_together(fabric: "Fabric | None") -> Iterator[None]:
 
 def loaded_ahead(build: Callable[[Any], Item], keys: Sequence[Any], device: torch.device) -> Iterable[Item]:
     """`build(key)` for each key. For a GPU, workers build ahead into pinned memory; a CPU has no core to spare."""
-    if device.type == "cpu" or not (workers := min(loader_workers(), len(keys))):
+    if device.type == "cpu" or not (workers := min(loader_workers(), len(keys) // KEYS_PER_WORKER)):
         return map(build, keys)
     # Its own generator keeps the loader from drawing on the global one.
     loader = DataLoader(_Built(build, keys), None, num_workers=workers, pin_memory=True, generator=torch.Generator())

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from graphs.errors import InputError
+from sgg.devices import fp32_products
 from sgg.features.backbone import Backbone, Framing
 from sgg.features.detector import Detector, proposals_of
 from sgg.features.open_detector import OpenDetector, open_layout
@@ -61,7 +62,9 @@ class Encoder:
             runtime=settings.runtime,
         )
         if "detector" not in open_parts:
-            closed = Detector(detector.name, side=settings.detector_side, revision=detector.revision)
+            closed = Detector(
+                detector.name, side=settings.detector_side, revision=detector.revision, runtime=settings.runtime
+            )
             return cls(first, closed, first if "backbone" in open_parts else None, device)
         framing = Framing(settings.detector_side, settings.pad_images)
         second = OpenDetector(detector.name, framing, revision=detector.revision, runtime=settings.runtime)
@@ -71,7 +74,11 @@ class Encoder:
     def with_detector(self, name: str, *, side: int) -> "Encoder":
         """With the proposals of another detector."""
         layout, runtime = open_layout(Pretrained(name)), self.backbone.runtime
-        other = OpenDetector(name, Framing(layout["side"]), runtime=runtime) if layout else Detector(name, side=side)
+        other = (
+            OpenDetector(name, Framing(layout["side"]), runtime=runtime)
+            if layout
+            else Detector(name, side=side, runtime=runtime)
+        )
         is_own = self.reader is not None and self.reader.revision == other.revision
         return Encoder(self.backbone, self.reader if self.reader and is_own else other, self.reader, self.device)
 
@@ -91,16 +98,24 @@ class Encoder:
     def __call__(self, images: Sequence[Work]) -> tuple[Encoded, list[dict[str, Result]]]:
         """The batch, and for each image the results that are new."""
         new: list[dict[str, Result]] = [{} for _ in images]
-        for name, stage in self.stages(propose=True).items():
-            waiting = [(row, pixels) for row, work in enumerate(images) if isinstance(pixels := work.get(name), Tensor)]
+        stages = self.stages(propose=True)
+        for name, stage in stages.items():
+            waiting = [
+                (row, pixels.to(self.device, non_blocking=True))  # each alone: a stack would not be in pinned memory
+                for row, work in enumerate(images)
+                if isinstance(pixels := work.get(name), Tensor)
+            ]
             # A CPU gains nothing from batches, and alone an image gets the same bits whatever its batch mates.
             step = 1 if self.device.type == "cpu" else max(len(waiting), 1)
             for start in range(0, len(waiting), step):
                 rows, batch = zip(*waiting[start : start + step], strict=True)
-                for row, result in zip(rows, stage(batch, self.device), strict=True):
-                    if not all(tensor.isfinite().all() for tensor in result.values()):
-                        raise InputError(f"{stage.name} gives values that are not finite; its weights may be damaged")
-                    new[row][name] = result
+                with fp32_products(self.device, tf32=stage.runtime_on(self.device) == "tf32"):
+                    for row, result in zip(rows, stage(batch, self.device), strict=True):
+                        new[row][name] = result
+        for name, stage in stages.items():  # a GPU is waited for once, when it has been given all the work
+            checks = [tensor.isfinite().all() for results in new for tensor in results.get(name, {}).values()]
+            if checks and not torch.stack(checks).all():
+                raise InputError(f"{stage.name} gives values that are not finite; its weights may be damaged")
         done: list[dict] = [work | fresh for work, fresh in zip(images, new, strict=True) if work]
         found = [results["detections"] for results in done if "detections" in results]
         proposals = [

@@ -17,6 +17,7 @@ from sgg.data.inputs import Inputs
 from sgg.data.knowledge import Knowledge
 from sgg.data.names import Embed, Names
 from sgg.data.proposals import with_detections
+from sgg.devices import fp32_products
 from sgg.features.cached_encoder import CachedEncoder
 from sgg.features.encoder import Encoded
 from sgg.features.photos import Photo, photos_of
@@ -149,7 +150,11 @@ class Predictor:
         question = Question(
             names.to(encoder.device), self._log_weights.to(encoder.device), finds, self.debias, features
         )
-        beliefs = Beliefs(*(tensor.cpu() for tensor in self.network.eval().beliefs(inputs, question)))
+        if encoder.device.type == "cuda" and encoder.reader and len(encoded.maps):
+            with fp32_products(encoder.device, tf32=False):  # they are cached, for exact runs too
+                encoder.reader.queries(names.vocabulary.objects)
+        with fp32_products(encoder.device, tf32=encoder.backbone.runtime != "fp32"):
+            beliefs = Beliefs(*(tensor.cpu() for tensor in self.network.eval().beliefs(inputs, question)))
         if task == "sgdet":
             rows = torch.cat([beliefs.unit_boxes, torch.ones_like(beliefs.scores[:, None])], dim=1)
             graphs = with_detections(graphs, rows.tensor_split(beliefs.ptr[1:-1]))

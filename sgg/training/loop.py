@@ -1,6 +1,8 @@
 """The training loop: steps, validation after each epoch, the best weights, and checkpoints."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import torch
@@ -14,7 +16,7 @@ from sgg.runs.folder import RunFolder
 from sgg.runs.tensors import load_weights, read_tensors, write_tensors
 from sgg.settings.choices import Task
 from sgg.training.averages import record_averages
-from sgg.training.batches.examples import Examples
+from sgg.training.batches.examples import Example, Examples
 from sgg.training.batches.schedule import derived_seed
 from sgg.training.checkpoint import Position, save_checkpoint
 from sgg.training.step import JointStep, NotFiniteError
@@ -33,10 +35,13 @@ class Loop:
     predictor: Predictor
     validation: GraphSet
     position: Position
+    _upcoming: Iterator[Example] = field(init=False)
 
     def run(self) -> None:
         if self.step.fabric.broadcast(not self.folder.weights.is_file()):  # none kept yet, or they were lost
             self.position.best = None
+        steps = range(self.position.step, self.step.settings.epochs * self.examples.steps_per_epoch)
+        self._upcoming = iter(loaded_ahead(self.examples, steps, self.step.fabric.device))  # for all epochs
         try:
             while len(self.position.history) < self.step.settings.epochs:
                 self._train_epoch()
@@ -57,6 +62,8 @@ class Loop:
                 going_on = "`train --resume` or the same `experiment` goes on"
                 note(f"interrupted: {self.folder.path} can be used as it is; {going_on}")
             raise
+        finally:
+            del self._upcoming  # which ends its workers
 
     @property
     def _leads(self) -> bool:
@@ -65,9 +72,9 @@ class Loop:
     def _train_epoch(self) -> None:
         settings, position = self.step.settings, self.position
         epoch, per_epoch = len(position.history) + 1, self.examples.steps_per_epoch
-        steps = range(position.step, epoch * per_epoch)
-        examples = loaded_ahead(self.examples, steps, self.step.fabric.device)
-        for example in progress(examples, f"Epoch {epoch}/{settings.epochs}", total=len(steps), show=self._leads):
+        steps = epoch * per_epoch - position.step
+        examples = islice(self._upcoming, steps)
+        for example in progress(examples, f"Epoch {epoch}/{settings.epochs}", total=steps, show=self._leads):
             maps = self.examples.maps_of(example)
             torch.manual_seed(derived_seed(settings.seed, "step", position.step, self.examples.rank))
             values = self.step(example, maps, elapsed=(position.step + 0.5) / (settings.epochs * per_epoch))

@@ -22,6 +22,7 @@ from sgg.features.cached_encoder import CachedEncoder
 from sgg.features.encoder import Encoder
 from sgg.features.photos import photos_of
 from sgg.networks.building import build_network
+from sgg.prediction.batches import encoded_batches
 from sgg.prediction.predictor import Predictor
 from sgg.runs.folder import RunFolder
 from sgg.settings.choices import Device
@@ -156,8 +157,9 @@ def fresh_step(
 
 def _proposals(source: CachedEncoder, training: GraphSet, fabric: Fabric) -> GraphSet:
     def detected(graphs: GraphSet) -> list[torch.Tensor]:
-        photos = progress(photos_of(graphs), "Detecting objects", show=fabric.is_global_zero)
-        return [source([photo], propose=True).proposals[0] for photo in photos]
+        batches = encoded_batches(graphs, photos_of(graphs), source, propose=True)
+        found = (proposals for _, encoded in batches for proposals in encoded.proposals)
+        return list(progress(found, "Detecting objects", total=len(graphs), show=fabric.is_global_zero))
 
     with failing_together(fabric):  # the others' shares then come from the cache
         mine = detected(share_of(training, fabric))
