@@ -107,4 +107,4 @@ class OpenTwoStage(TwoStage):
         return Found(graphs[found.image], boxes, found.labels, logits.float())
 
     def _queries(self, names: Names) -> Tensor:
-        return self._reader.queries(names.vocabulary.objects).to(names.prior.device)
+        return self._reader.queries(names.vocabulary.objects).to(names.prior.device, non_blocking=True)
