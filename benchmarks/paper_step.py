@@ -1,43 +1,70 @@
-"""An IMP++ training step of the `paper` preset, in the shapes of the reference's: 6 images of 13 objects, 5 relations.
+"""An IMP++ training step of the `paper` preset, on images of 13 objects and 5 relations, in turns with other checkouts.
 
-python -m benchmarks.paper_step DATA [--precision bf16]
+python -m benchmarks.paper_step DATA [--against CHECKOUT] [--augment graphn] [--precision fp32]
 """
 
-from dataclasses import replace
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
-import torch
 import typer
 
-from benchmarks.rig import Rig
-from benchmarks.synthetic import CLASSES, PREDICATES, made_up_graphs
-from benchmarks.timing import medians, unit_of_time
-from graphs import Vocabulary, from_records, load_dataset
+from benchmarks.timing import medians
 from graphs.support.console import print_table
-from sgg import PRESETS
 from sgg.settings.choices import Augment, Precision
 
-BATCH = 6
-REFERENCE_UNITS: dict[Augment, float] = {"none": 2.7, "graphn": 4.9}  # quoted: bknyaz/sgg on two CPU cores
+# It runs in each checkout, on that one's code, and takes a step for each line that it reads.
+WORKER = """
+import sys
+from dataclasses import replace
+from benchmarks.rig import Rig
+from benchmarks.synthetic import CLASSES, PREDICATES, made_up_graphs
+from graphs import Vocabulary, from_records, load_dataset
+from sgg import PRESETS
+
+names = Vocabulary(tuple(f"class{{n}}" for n in range(CLASSES)), tuple(f"predicate{{n}}" for n in range(PREDICATES)))
+graphs = from_records(made_up_graphs({batch}, objects=(13, 13), relations=(5, 5))).in_vocabulary(names)
+graphs = replace(graphs, image_path=load_dataset({data!r}).require_split("train").image_path[:{batch}])
+settings = PRESETS["paper"].updated({changes!r})
+if "runtime" in type(settings).model_fields and settings.precision == "fp32":
+    settings = settings.updated({{"runtime": "fp32"}})
+rig = Rig(graphs, settings)
+steps = {{"cold": rig.stepper(cold=True), "warm": rig.stepper()}}
+for line in sys.stdin:
+    steps[line.strip()]()
+    print(flush=True)
+"""
 
 
-def main(data: Path, precision: Precision = "fp32", repeats: int = 2) -> None:
-    """DATA lends six of its images."""
-    names = Vocabulary(tuple(f"class{n}" for n in range(CLASSES)), tuple(f"predicate{n}" for n in range(PREDICATES)))
-    graphs = from_records(made_up_graphs(BATCH, objects=(13, 13), relations=(5, 5))).in_vocabulary(names)
-    graphs = replace(graphs, image_path=load_dataset(data).image_path[:BATCH])
-    rows = []
-    for augment, reference in REFERENCE_UNITS.items():
-        rig = Rig(graphs, PRESETS["paper"].updated({"augment": augment, "batch_size": BATCH, "precision": precision}))
-        works = {"unit": unit_of_time(rig.device), "cold": rig.stepper(cold=True), "warm": rig.stepper()}
-        times = medians(works, repeats=repeats)
-        for cache in ("cold", "warm"):
-            units = times[cache] / BATCH / times["unit"]
-            figures = (times["unit"], BATCH / times[cache], units, reference / units)
-            rows.append([augment, cache, *(f"{figure:.2f}" for figure in figures)])
-        del rig, works
-    header = ["augment", "cache", "unit, s", "images a second", "units an image", "times the reference"]
-    print_table(header, rows, title=f"{precision}, {torch.get_num_threads()} threads")
+def step(worker: subprocess.Popen, cache: str) -> None:
+    print(cache, file=worker.stdin, flush=True)
+    if not (worker.stdout and worker.stdout.readline()):
+        raise typer.Exit(1)
+
+
+def main(
+    data: Path,
+    against: Path | None = None,
+    augment: Augment = "none",
+    precision: Precision = "auto",
+    batch: int = 6,
+    repeats: int = 3,
+) -> None:
+    """DATA lends its first training images."""
+    changes = {"augment": augment, "batch_size": batch, "precision": precision}
+    script, works = WORKER.format(batch=batch, data=str(data.resolve()), changes=changes), {}
+    with ExitStack() as stack:
+        environment = os.environ | {"SGG_CACHE": stack.enter_context(tempfile.TemporaryDirectory())}
+        start = partial(subprocess.Popen, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
+        for checkout in filter(None, (Path(__file__).parents[1], against)):
+            worker = stack.enter_context(start([sys.executable, "-c", script], cwd=checkout))
+            works |= {f"{checkout}, cache {cache}": partial(step, worker, cache) for cache in ("cold", "warm")}
+        times = medians(dict(works), repeats=repeats)
+    print_table(["step", "seconds an image"], [[name, f"{time / batch:.2f}"] for name, time in times.items()])
 
 
 if __name__ == "__main__":

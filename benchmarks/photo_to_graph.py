@@ -8,8 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from itertools import cycle
 from pathlib import Path
 
@@ -21,7 +20,7 @@ from transformers import AutoModelForZeroShotObjectDetection, AutoProcessor
 import run as command_line
 import sgg
 from benchmarks.timing import medians
-from graphs.images.reading import IMAGE_SUFFIXES, read_image
+from graphs.images.reading import IMAGE_SUFFIXES
 from graphs.support.console import print_table
 from graphs.support.hub import pretrained
 from sgg.features.photos import Photo
@@ -42,61 +41,55 @@ class Baseline:
         return logits.max(dim=2), self.network.box_predictor(features.flatten(1, 2), features)
 
 
-def main(run: str, photos: Path, count: int = 16, repeats: int = 5) -> None:
-    """The first `count` photos of the folder are timed, against an empty cache."""
-    paths = sorted(path for path in photos.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES)[:count]
+def in_turn(work: Callable[[Path], object], paths: Sequence[Path]) -> Callable[[], object]:
+    turns = cycle(paths)
+    return lambda: work(next(turns))
+
+
+def main(run: str, photos: Path, count: int = 16, repeats: int = 3) -> None:
+    """Times `count` photos of the folder that are not cached. One more is, and shows what follows the encoder."""
+    cached, *paths = sorted(path for path in photos.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES)[: count + 1]
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["SGG_CACHE"], folder = scratch, Path(scratch, "photos")
         folder.mkdir()
         for path in paths:
             shutil.copy(path, folder)
         loaded = sgg.load(run)
-        source, predictor, reader = loaded.predictor.source, loaded.predictor, loaded.predictor.source.encoder.reader
-        if reader is None:
+        source = loaded.predictor.source
+        if (reader := source.encoder.reader) is None:
             raise typer.BadParameter("the run has no open-vocabulary detector to compare with")
-        baseline = Baseline(reader.name, reader.queries(predictor.knowledge.vocabulary.objects))
-        objects = len(loaded.predict(paths[0]).y)  # this also converts the detector, once
+        detector = Baseline(reader.name, reader.queries(loaded.knowledge.vocabulary.objects))
+        source.warm([Photo(str(cached))], show=False)  # this also converts the detector
 
-        def encoder_alone(path: Path) -> None:
-            source([Photo("", picture=read_image(path))])
-
-        def in_turn(work: Callable[[Path], object]) -> Callable[[], object]:
-            turns = cycle(paths)
-            return lambda: work(next(turns))
+        baseline, after = in_turn(detector, paths), f"after the encoder, {len(loaded.predict(cached).y)} objects"
+        works = {"one at a time": in_turn(loaded.predict, paths), after: lambda: loaded.predict(cached)}
+        single = medians({"baseline": baseline, **works}, repeats=len(paths))
+        rows = [[name, 1000 * time, single["baseline"] / time] for name, time in single.items()]
+        rows[-1][-1] = f"{single[after] / single['one at a time']:.1%} of ours"
 
         def fill() -> None:
-            shutil.rmtree(source.caches["maps"].folder, ignore_errors=True)
             source.warm([Photo(str(path)) for path in paths], show=False)
             shutil.rmtree(source.caches["maps"].folder)
 
-        single: dict[str, Callable] = {
-            "baseline": baseline,
-            "one at a time": loaded.predict,
-            "of which decoding and encoder": encoder_alone,
-        }
-        times = medians({name: in_turn(work) for name, work in single.items()}, repeats=len(paths))
-        share = 1 - times["of which decoding and encoder"] / times["one at a time"]
-        rows = [[name, 1000 * time, times["baseline"] / time] for name, time in times.items()]
-
         arguments = ["predict", run, str(folder), "--out", f"{scratch}/graphs.jsonl", "--force"]
-        many: dict[str, Callable] = {
-            "`predict` on a folder": partial(command_line.app, arguments, standalone_mode=False),
+        works = {
+            "`predict` on a folder, loading included": lambda: command_line.app(arguments, standalone_mode=False),
             "filling the cache": fill,
         }
-        times = medians({"baseline": in_turn(baseline), **many}, repeats=1)
-        rows += [[name, 1000 * times[name] / len(paths), times["baseline"] * len(paths) / times[name]] for name in many]
+        many = medians({"baseline": baseline, **works}, repeats=repeats)
+        rows += [[name, 1000 * many[name] / len(paths), many["baseline"] * len(paths) / many[name]] for name in works]
         title = f"{reader.runtime_on(source.encoder.device)}, {torch.get_num_threads()} threads"
-        print_table(["work", "ms a photo", "times the baseline"], rows, title=title)
-        print_table(["objects", "share after the encoder, %"], [[objects, 100 * share]])
+        print_table(["work", "ms a photo", "times faster"], rows, title=title)
 
-        commands = {"torch": ["-c", "import torch"], "predict": [command_line.__file__, "predict", run, str(paths[0])]}
-        start = partial(subprocess.run, capture_output=True, check=True)
-        times = medians(
-            {name: partial(start, [sys.executable, *its]) for name, its in commands.items()}, repeats=repeats
-        )
-        print_table(
-            ["import torch, s", "sgg predict, s", "ratio"], [[*times.values(), times["predict"] / times["torch"]]]
-        )
+        def process(*words: str) -> Callable[[], object]:
+            return lambda: subprocess.run([sys.executable, *words], capture_output=True, check=True)
+
+        works = {
+            "torch": process("-c", "import torch"),
+            "ours": process(command_line.__file__, "predict", run, str(paths[0])),
+        }
+        bare, whole = medians(works, repeats=repeats).values()
+        print_table(["import torch, s", "sgg predict, s", "ratio"], [[bare, whole, f"{whole / bare:.2f}"]])
 
 
 if __name__ == "__main__":

@@ -4,16 +4,27 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """For bf16, a CPU compiles a kernel for each new shape, which costs more than the product. So few shapes occur."""
     if rows.device.type != "cpu" or not torch.is_autocast_enabled("cpu"):
+        if _suits_onednn(rows, weight):
+            return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
         return functional.linear(rows, weight, bias)
     if weight.numel() < 1000:
         with torch.autocast("cpu", enabled=False):
             return functional.linear(rows.float(), weight, bias)
     spare = -len(rows) % (1 << max(len(rows).bit_length() - 3, 0))
     return functional.linear(functional.pad(rows.bfloat16(), (0, 0, 0, spare)), weight, bias)[: len(rows)]
+
+
+def _suits_onednn(rows: Tensor, weight: Tensor) -> bool:
+    """On AMD's CPUs, its large fp32 products take half the time of torch's own. It has no gradient and no export."""
+    is_plain = rows.is_cpu and rows.dtype == torch.float32 and not torch.is_grad_enabled()
+    is_traced = torch.jit.is_tracing() or torch.compiler.is_compiling()
+    return is_plain and not is_traced and len(rows) * weight.numel() > 10**7 and _HAS_ONEDNN
 
 
 class Linear(nn.Linear):
