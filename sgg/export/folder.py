@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import onnx
+import onnx.parser
 
 from graphs.errors import InputError
 from graphs.support.console import note
@@ -14,6 +15,11 @@ from sgg.prediction.panoramas import LONGEST
 from sgg.runs.run import Run
 
 FILES = MODEL, NAMES, SCRIPT = "model.onnx", "names.json", "predict.py"
+# The script tries this on its own CPU, where weights of all 8 bits may overflow.
+_PRODUCT = """
+<ir_version: 9, opset_import: ["": 20]>
+product (uint8[64, 64] a, int8[64, 64] b) => (int32[64, 64] sums) { sums = MatMulInteger(a, b) }
+"""
 
 
 def export(run: Run, out: Path | str) -> None:
@@ -24,9 +30,12 @@ def export(run: Run, out: Path | str) -> None:
     usual, framing = float(run.knowledge.aspect), reader.framing
     aspects = min(1 / LONGEST, usual / 2), max(LONGEST, usual * 2)  # beyond these, `predict` goes window by window
     text = json.dumps(names | {"side": framing.side, "pad": framing.pad, "aspects": aspects}, indent=1) + "\n"
-    note(f"converting {run.folder.path} to ONNX; this takes about half a minute")
+    note(f"converting {run.folder.path} to ONNX; this takes about 20 seconds")
     model = onnx_model(run.predictor, reader)
-    onnx.helper.set_model_props(model, {NAMES: text})  # the script reads these, which cannot be another model's
+    metadata = {NAMES: text}  # the script reads these names, which cannot be another model's
+    if reader.runtime_on(run.predictor.source.encoder.device) == "int8":
+        metadata["product"] = onnx.parser.parse_model(_PRODUCT).SerializeToString().hex()
+    onnx.helper.set_model_props(model, metadata)
     with atomic(out / MODEL) as scratch:
         onnx.save(model, scratch)
     write_text(out / NAMES, text)

@@ -8,6 +8,7 @@ import json
 import os
 import struct
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,12 @@ def read_image(path: Path) -> Image.Image:
         return image.convert("RGB")
 
 
+def overflows(product: Any) -> bool:
+    """Whether this CPU gets an 8-bit matrix product wrong, as x86 without VNNI does."""
+    (sums,) = product.run(None, {"a": np.full((64, 64), 255, np.uint8), "b": np.full((64, 64), 127, np.int8)})
+    return bool((sums != 64 * 255 * 127).any())
+
+
 class Model:
     """Load it once, and call it with each photo's path."""
 
@@ -49,11 +56,14 @@ class Model:
         import onnxruntime
 
         onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        options.add_session_config_entry("session.x64quantprecision", "1")  # without VNNI, 8-bit sums would overflow
-        path = str(Path(__file__).with_name("model.onnx"))
-        self.session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        self.about = json.loads(self.session.get_modelmeta().custom_metadata_map["names.json"])
+        load = partial(onnxruntime.InferenceSession, providers=["CPUExecutionProvider"])
+        self.session = load(path := str(Path(__file__).with_name("model.onnx")))
+        metadata = self.session.get_modelmeta().custom_metadata_map
+        self.about = json.loads(metadata["names.json"])
+        if "product" in metadata and overflows(load(bytes.fromhex(metadata["product"]))):
+            options = onnxruntime.SessionOptions()
+            options.add_session_config_entry("session.x64quantprecision", "1")  # exact, but slower on any x86 CPU
+            self.session = load(path, options)
 
     def __call__(self, path: "Path | str") -> dict[str, Any]:
         image, classes, predicates = read_image(path := Path(path)), self.about["classes"], self.about["predicates"]

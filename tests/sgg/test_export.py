@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import onnxruntime
@@ -147,6 +148,21 @@ def test_a_run_that_learned_from_no_photo_exports(on_owl, toy, photo, tmp_path, 
     export(run := sgg.load(tmp_path / "run"), tmp_path)
 
     assert_same(model_in(tmp_path, monkeypatch)(photo), run.predict(photo))
+
+
+def test_the_script_asks_for_exact_sums_just_where_they_overflow(on_owl, toy, tmp_path, monkeypatch):
+    monkeypatch.setattr("sgg.features.open_detector.int8_runtime", lambda: "int8")
+    sgg.train(toy, tmp_path / "run", on_owl.updated({"epochs": 1, "runtime": "int8"}))
+    export(sgg.load(tmp_path / "run"), tmp_path)
+    assert script.overflows(Mock(run=lambda *_: [np.full((64, 64), 32 * 32767)]))
+    assert not script.overflows(Mock(run=lambda _, given: [given["a"].astype(int) @ given["b"]]))
+
+    monkeypatch.setattr(script, "overflows", Mock(side_effect=[False, True]))
+    fast, exact = (model_in(tmp_path, monkeypatch).session.get_session_options() for _ in range(2))
+
+    assert exact.get_session_config_entry("session.x64quantprecision") == "1"
+    with pytest.raises(RuntimeError, match="x64quantprecision"):
+        fast.get_session_config_entry("session.x64quantprecision")
 
 
 def test_the_trace_holds_for_a_photo_with_next_to_nothing(open_run):
