@@ -52,9 +52,9 @@ def with_100_guesses(record: Record) -> Record:
 
 
 @app.command()
-def graphs() -> None:
+def graphs(largest: int = VISUAL_GENOME_GRAPHS) -> None:
     rows = []
-    for count in (VISUAL_GENOME_GRAPHS // 10, VISUAL_GENOME_GRAPHS):
+    for count in (largest // 10, largest):
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             data = written(folder / "graphs.jsonl", made_up_graphs(count, objects=(3, 18), relations=(1, 10)))
@@ -64,23 +64,32 @@ def graphs() -> None:
             vectors = enumerate(np.random.default_rng(0).normal(size=(CLASSES, 200)).tolist())
             lines = (f"class{number} {' '.join(map(str, vector))}\n" for number, vector in vectors)
             (folder / "vectors.txt").write_text("".join(lines), encoding="utf-8")
-            perturb = ("perturb", data, folder / "perturbed.jsonl", "--vectors", folder / "vectors.txt")
-            for arguments in (("stats", data), perturb, ("score", data, predictions)):
+            for arguments in (
+                ("stats", data),
+                ("convert", data, folder / "converted.jsonl"),
+                ("score", data, predictions),
+                ("find", predictions, "class1, predicate1, *"),
+                ("inspect", data, "--out", folder / "page.html"),
+                ("perturb", data, folder / "perturbed.jsonl", "--vectors", folder / "vectors.txt"),
+                ("sweep", data, "--out", folder / "sweep", "--no-plausibility", "--vectors", folder / "vectors.txt"),
+            ):
                 rows.append([arguments[0], count, *measured(*arguments)])
     print_table(["command", "graphs", "seconds", "GB"], rows)
 
 
 @app.command()
 def inference(run: Path, data: Path) -> None:
-    """`evaluate` on DATA's test split, once and repeated ten times, and `predict` on one image with 300 boxes."""
-    test, rows = list(to_records(load_dataset(data).require_split("test"))), []
+    """`evaluate` on DATA's validation split, once and repeated ten times, and `predict` on one image with 300 boxes."""
+    val, rows = list(to_records(load_dataset(data).require_split("val"))), []
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "graphs.jsonl")
         for copies in (1, 10):
-            written(path, (record | {"id": f"{record['id']}-{copy}"} for copy in range(copies) for record in test))
-            rows.append([f"evaluate, {copies * len(test):,} images", *measured("evaluate", run, path)])
+            written(path, (record | {"id": f"{record['id']}-{copy}"} for copy in range(copies) for record in val))
+            rows.append(
+                [f"evaluate, {copies * len(test):,} images", *measured("evaluate", run, path, "--split", "val")]
+            )
         (crowd,) = made_up_graphs(1, objects=(300, 300), relations=(0, 0))
-        written(path, [{"id": "crowd", "image": test[0]["image"], "objects": crowd["objects"]}])
+        written(path, [{"id": "crowd", "image": val[0]["image"], "objects": crowd["objects"]}])
         rows.append(["predict, 300 boxes", *measured("predict", run, path, "--task", "sgcls")])
     print_table(["work", "seconds", "GB"], rows)
 

@@ -15,6 +15,7 @@ from sgg.features.detector import MAX_PROPOSALS
 from sgg.features.photos import Photo
 
 DEFAULT_BATCH_SIZE = 8
+_MOST_PAIRS_ON_CPU = 30_000  # the tensors of larger batches are too big for the allocator to reuse
 
 
 def encoded_batches(
@@ -38,6 +39,8 @@ def encoded_batches(
     if batch_size < 1:
         raise InputError(f"batch_size must be at least 1, got {batch_size}")
     refuse_crowded(graphs, most_pairs)
+    if source.encoder.device.type == "cpu":
+        most_pairs = min(most_pairs, _MOST_PAIRS_ON_CPU)
     starts, pairs = [0], 0
     for row, size in enumerate(
         graphs.node_ptr.diff().clamp(min=MAX_PROPOSALS * (propose or not len(graphs.y))).tolist()
