@@ -11,7 +11,7 @@ CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 READS = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "__contains__", "equal", "allclose"}
 SIZED_BY_VALUES = {"nonzero", "unique", "bincount", "masked_select", "nms"}
 INDEXING = {"__getitem__", "__setitem__", "index_put", "index_put_"}
-MAY_MIX = {"copy_", "_has_compatible_shallow_copy_type", "expand_as", "view_as", "backward"}
+MAY_MIX = {"copy_", "_has_compatible_shallow_copy_type", "expand_as", "view_as", "backward", "__deepcopy__"}
 
 
 def tensors_in(*values):

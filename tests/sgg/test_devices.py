@@ -3,11 +3,13 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+import typer
 from PIL import Image
 from torchvision.ops import generalized_box_iou_loss
 from transformers import DetrForObjectDetection
 
 import sgg
+from benchmarks import gpu
 from graphs import InputError
 from sgg import devices
 from sgg.features.detector import Detector, best_boxes, detector_input
@@ -258,3 +260,19 @@ def test_egtr_s_box_loss_is_torchvision_s():
 
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(*(torch.autograd.grad(loss.sum(), found) for loss in (ours, theirs)))
+
+
+def test_the_gpu_benchmark_runs_at_toy_size_and_notices_a_wrong_result(capsys, monkeypatch):
+    def wrong_in_bf16(rig, graphs, device, runtime, plain=gpu.results):
+        found = plain(rig, graphs, device, runtime)
+        return found | ({"maps": found["maps"].flip(0)} if runtime == "bf16" else {})
+
+    monkeypatch.setattr(gpu, "results", wrong_in_bf16)
+    with pytest.raises(typer.Exit):
+        gpu.main(toy=True)
+
+    rows = [line.split() for line in capsys.readouterr().out.splitlines() if line.strip()]
+    assert [row[:2] for row in rows if row[-1] == "DIFFERS"] == [["bf16", "maps"]] * 2
+    speeds = [float(row[-1]) for row in rows if row[0] in ("sgcls", "sgdet", "with", "without")]
+    assert len(speeds) == 2 * (2 + 4)
+    assert min(speeds) > 0
