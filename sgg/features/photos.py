@@ -28,6 +28,7 @@ class Photo(NamedTuple):
     image_id: str = ""
     corruption: Corruption | None = None
     picture: Image.Image | None = None
+    recurs: bool = False  # the same `picture` will come again, so it is worth a key
 
     @property
     def exists(self) -> bool:
@@ -39,7 +40,9 @@ class Photo(NamedTuple):
         return self.corruption(image, self.image_id) if self.corruption else image
 
     def key(self) -> str | None:
-        """Equal for two files only if their pixels are. A picture in memory has none."""
+        """Equal for two files only if their pixels are. A picture in memory has none, unless it `recurs`."""
+        if self.picture and self.recurs:
+            return f"{(image := self.read()).size} {hashlib.sha256(image.tobytes()).hexdigest()}"
         if self.picture or not self.path:
             return None
         try:

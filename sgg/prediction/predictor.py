@@ -118,7 +118,7 @@ class Predictor:
         def in_memory(part: GraphSet, picture: Image.Image, task: Task) -> Prediction:
             return self(
                 part,
-                self.source([Photo("", picture=picture)], propose=self.uses_detector(task)),
+                self.source([Photo("", picture=picture, recurs=True)], propose=self.uses_detector(task)),
                 task=task,
                 features=features,
             )

@@ -164,6 +164,12 @@ def test_the_hub_is_asked_only_until_a_pinned_model_s_files_have_sufficed(tmp_pa
     assert model.load(Tokenizer) == "hub"
 
 
+def test_a_picture_that_recurs_is_known_by_its_pixels_and_shape():
+    pictures = [Image.new("RGB", size, colour) for size in ((2, 3), (3, 2)) for colour in ("red", "red", "blue")]
+
+    assert len({Photo("", picture=picture, recurs=True).key() for picture in pictures}) == 4
+
+
 def test_a_full_cache_keeps_this_job_s_maps_and_gives_up_an_earlier_job_s(tmp_path, capsys):
     first = FeatureCache(tmp_path, gigabytes=35e-6)
     for number in range(5):
