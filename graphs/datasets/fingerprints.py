@@ -18,7 +18,7 @@ from torch import Tensor
 from graphs.core.graph_set import GraphSet
 from graphs.core.vocabulary import name_key
 from graphs.errors import InputError
-from graphs.images.reading import _opened, to_rgb
+from graphs.images.reading import opened_image, to_rgb
 from graphs.support.console import progress
 
 Levels = NDArray[np.uint8]
@@ -151,7 +151,7 @@ def _photos(graphs: GraphSet) -> list[_Photo | None]:
 def _photo(path: str) -> _Photo | None:
     size, smooth = (_SIDE, _SIDE), Image.Resampling.BILINEAR
     try:
-        with _opened(path) as image:
+        with opened_image(path) as image:
             # A JPEG decodes faster at a fraction of its size. Its last pixels are then partial, which the box tells.
             if draft := image.draft("RGB", (8 * _SIDE, 8 * _SIDE)):
                 image = image.resize(size, smooth, box=draft[1])

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-import h5py
 import numpy as np
 import torch
 
@@ -34,6 +33,8 @@ def read(folder: Path, annotations: list[Path], name_file: Path, image_file: Pat
             {"id": image["image_id"], "width": image["width"], "height": image["height"]}
             for image in stream_list(image_file)
         ]
+    import h5py
+
     with parsing(file), h5py.File(file) as stored:
         if missing := [key for key in _ARRAYS if key not in stored]:
             raise KeyError(missing[0])

@@ -40,7 +40,7 @@ _HOLD_ORIENTATION = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp"
 
 def read_image(path: Path | str | bytes) -> Image.Image:
     """An image file, or its content, in 8-bit RGB, upright by EXIF, with white behind what is transparent."""
-    with _opened(path) as stored:
+    with opened_image(path) as stored:
         return to_rgb(stored)
 
 
@@ -60,7 +60,7 @@ def to_rgb(image: Image.Image) -> Image.Image:
 
 def upright_size(path: Path | str) -> tuple[int, int]:
     """The width and height that `read_image` gives, from the file's header."""
-    with _opened(path) as stored:
+    with opened_image(path) as stored:
         return (stored.height, stored.width) if _is_sideways(stored) else stored.size
 
 
@@ -95,7 +95,7 @@ def with_true_sizes(graphs: GraphSet, *, keep_stated: bool = False, wrong_share:
     for index, path in enumerate(progress(graphs.image_path, "Reading image sizes")):
         stated = tuple(sizes[index])
         if not (keep_stated and all(stated)) and Path(path).is_file():
-            with suppress(InputError), _opened(path) as stored:
+            with suppress(InputError), opened_image(path) as stored:
                 sizes[index] = size = (stored.height, stored.width) if _is_sideways(stored) else stored.size
                 opened += 1
                 if all(stated) and stated != size:
@@ -139,7 +139,7 @@ def _is_sideways(stored: Image.Image) -> bool:
 
 
 @contextmanager
-def _opened(file: Path | str | bytes) -> Iterator[Image.Image]:
+def opened_image(file: Path | str | bytes) -> Iterator[Image.Image]:
     path = f"the {len(file):,} bytes given" if isinstance(file, bytes) else file
     too_large = InputError(f"{path}: more than the limit of {MAX_PIXELS:,} pixels")
     try:
@@ -154,9 +154,7 @@ def _opened(file: Path | str | bytes) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise too_large from None
     except FileNotFoundError:
-        raise InputError(
-            f"{path}: no such image; --images says where they are, and --without-missing-images does without"
-        ) from None
+        raise InputError(f"{path}: no such image") from None
     except UnidentifiedImageError:
         raise InputError(f"{path}: not an image, or empty") from None
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:  # the last three are libheif's

@@ -105,7 +105,9 @@ class OpenDetector(Pretrained):
         tower = self._int8 if self.runtime_on(device).startswith("int") else self._loaded.to(device)
         with self.precision(device):
             cells, boxes = tower(torch.stack(list(images)).to(device, non_blocking=True))
-        salience = name_logits(cells, self.queries(COMMON_NAMES).to(device)).amax(dim=3, keepdim=True)
+        salience = name_logits(cells, self.queries(COMMON_NAMES).to(device, non_blocking=True)).amax(
+            dim=3, keepdim=True
+        )
         tokens = torch.cat([boxes.clamp(0, 1), salience], dim=3)
         return [{"map": one, "tokens": its} for one, its in zip(cells.half(), tokens, strict=True)]
 

@@ -27,6 +27,8 @@ FORMAT_VERSION = 2
 _VECTORS = ("vectors", "predicate_vectors", "vector_centre", "pictured", "aspect")
 STARTER = Path(__file__).parents[1] / "starter"
 
+OpenPart = Literal["backbone", "detector"]
+
 
 class Description(BaseModel, frozen=True):
     """What run.json holds."""
@@ -42,7 +44,7 @@ class Description(BaseModel, frozen=True):
     map_shape: tuple[int, int, int]  # channels, height, width; zeros if it has learned from no photo
     data_digest: str  # of the training and validation graphs, for `--resume`
     photo_digest: str | None = None  # of their images; version 1 has none
-    open_parts: tuple[Literal["backbone", "detector"], ...] = ()  # those that are open-vocabulary detectors
+    open_parts: tuple[OpenPart, ...] = ()  # those that are open-vocabulary detectors
     proposes_by_tokens: bool = False  # the detector is one too, but gives only boxes, as the parent had no use for more
     vocabulary: Vocabulary
     inherited_thresholds: dict[str, NonNegativeFloat] = {}

@@ -1,5 +1,7 @@
 """What `train` checks before it starts."""
 
+from pathlib import Path
+
 from graphs.core.graph_set import GraphSet
 from graphs.errors import InputError
 from graphs.images.reading import require_images
@@ -18,7 +20,14 @@ def seen_graphs(dataset: GraphSet) -> GraphSet:
         raise InputError(f"{dataset.source}: the training split has no relation to learn from")
     seen = dataset.in_split("train", "val").require_labels()
     refuse_crowded(seen)
-    return with_usable_images(seen.in_vocabulary(seen.used_vocabulary()))
+    try:
+        return with_usable_images(seen.in_vocabulary(seen.used_vocabulary()))
+    except InputError as error:
+        if all(Path(path).is_file() for path in seen.image_path if path):
+            raise
+        raise InputError(
+            f"{error}\n--images says where the images are, and --without-missing-images trains without those"
+        ) from None
 
 
 def require_trainable(settings: Settings, encoder: Encoder, *, has_parent: bool) -> None:

@@ -19,7 +19,7 @@ from sgg.features.photos import photo_digest
 from sgg.features.pretrained import Pretrained
 from sgg.layers.labels import FromTrainingData
 from sgg.networks.interface import Network
-from sgg.runs.folder import Description, RunFolder
+from sgg.runs.folder import Description, OpenPart, RunFolder
 from sgg.runs.tensors import load_weights, read_tensors
 from sgg.settings.choices import DETR
 from sgg.settings.model_table import model_class
@@ -129,6 +129,10 @@ class Origin:
     ) -> Description:
         backbone, detector, before = encoder.backbone, encoder.detector, self.parent and self.parent.description
         tunes_for_detection = settings.task == "sgdet" and not model_class(settings.model).finds_boxes
+        is_open: dict[OpenPart, bool] = {
+            "backbone": isinstance(backbone, OpenDetector),
+            "detector": detector is encoder.reader,
+        }
         return Description(
             settings=settings.portable(),
             earlier_settings=before.handed_down if before and tunes_for_detection else None,
@@ -142,8 +146,7 @@ class Origin:
             map_shape=map_shape,
             data_digest=seen.digest(),
             photo_digest=photo_digest(seen),
-            open_parts=("backbone",) * isinstance(backbone, OpenDetector)
-            + ("detector",) * (detector is encoder.reader),
+            open_parts=tuple(part for part in is_open if is_open[part]),
             proposes_by_tokens=isinstance(detector, OpenDetector) and encoder.proposes_apart,
             inherited_thresholds=(before.inherited_thresholds | self.parent.folder.thresholds())
             if before and self.parent

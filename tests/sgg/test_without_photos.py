@@ -99,7 +99,9 @@ def test_missing_images_are_an_error_unless_the_user_asks(cli, toy, config_file,
     write_graphs(replace(toy, image_path=[f"{path}.gone" for path in toy.image_path]), tmp_path / "graphs.jsonl")
     command = "train", tmp_path / "graphs.jsonl", "--out", tmp_path / "run", "--config", config_file
 
-    assert "no such image" in cli(*command).err
+    refusal = cli(*command).err
+    assert "no such image" in refusal
+    assert refusal.count("--without-missing-images") == 1
     assert cli(*command, "--without-missing-images").status == 0
 
 
