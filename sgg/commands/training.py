@@ -89,6 +89,8 @@ def train(
     elif start_from:
         settings = RunFolder.find(start_from).description().handed_down
     if config and RunFolder.find(config).exists():
+        if preset:
+            raise InputError("--config names a run, which brings its own settings, so it takes no --preset")
         settings, config = RunFolder.find(config).description().settings, None
     given = {
         **{"model": model, "task": task, "augment": augment, "fraction": fraction, "top_k": top_k, "alpha": alpha},

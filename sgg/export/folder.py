@@ -29,7 +29,7 @@ def export(run: Run, out: Path | str) -> None:
     names = {"classes": run.vocabulary.objects, "predicates": run.vocabulary.predicates}
     usual, framing = float(run.knowledge.aspect), reader.framing
     aspects = min(1 / LONGEST, usual / 2), max(LONGEST, usual * 2)  # beyond these, `predict` goes window by window
-    text = json.dumps(names | {"side": framing.side, "pad": framing.pad, "aspects": aspects}, indent=1) + "\n"
+    text = json.dumps(names | {"side": reader.side, "pad": framing.pad, "aspects": aspects}, indent=1) + "\n"
     note(f"converting {run.folder.path} to ONNX; this takes about 20 seconds")
     model = onnx_model(run.predictor, reader)
     metadata = {NAMES: text}  # the script reads these names, which cannot be another model's

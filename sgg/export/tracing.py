@@ -69,7 +69,7 @@ class AfterTower(nn.Module):
 def onnx_model(predictor: Predictor, reader: OpenDetector) -> onnx.ModelProto:
     """Its tower runs in 8 bits if `predict`'s does, and otherwise in fp32."""
     source: Any = reader._tower()
-    side, runtime = reader.framing.side, reader.runtime_on(torch.device("cpu"))
+    side, runtime = reader.side, reader.runtime_on(torch.device("cpu"))
     rest = AfterTower(predictor, reader).traced(side // source.network.config.vision_config.patch_size)
     if runtime.startswith("int"):
         tower = onnx.load_from_string(quantized(source, side, runtime=runtime))

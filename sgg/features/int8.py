@@ -85,7 +85,7 @@ def _even_out(tower: nn.Module, layers: Any, pixels: Tensor) -> None:
 
     The function stays the same. But all channels share one 8-bit scale, so the rounding error halves.
     """
-    readers: dict[nn.Module, tuple[Any, ...]] = {}
+    readers: dict[Any, tuple[Any, ...]] = {}
     for layer in layers:
         attention = layer.self_attn
         readers[layer.layer_norm1] = (attention.q_proj, attention.k_proj, attention.v_proj)

@@ -31,13 +31,18 @@ COMMON_NAMES = (  # noqa: SIM905
 
 
 def open_layout(files: Pretrained) -> dict[str, Any] | None:
-    """The side, padding and embedding width of an open-vocabulary detector; None for any other model."""
+    """The side, patch, padding and embedding width of an open-vocabulary detector; None for any other model."""
     with loading(files.name):
         config = json.loads(files.config_path.read_bytes())
     if config.get("model_type") not in ("owlvit", "owlv2"):
         return None
-    side, width = config["vision_config"].get("image_size", 768), config["text_config"].get("hidden_size", 512)
-    return {"side": side, "pad": config["model_type"] == "owlv2", "width": width}
+    vision, is_v2 = config["vision_config"], config["model_type"] == "owlv2"
+    return {
+        "side": vision.get("image_size", 768),
+        "patch": vision.get("patch_size", 16 if is_v2 else 32),
+        "pad": is_v2,
+        "width": config["text_config"].get("hidden_size", 512),
+    }
 
 
 def name_logits(cells: Tensor, queries: Tensor, *, exact: bool = True) -> Tensor:
@@ -89,6 +94,12 @@ class OpenDetector(Pretrained):
     def width(self) -> int:
         return (open_layout(self) or {})["width"]
 
+    @cached_property
+    def side(self) -> int:
+        """The framing's, in whole patches. The tower would drop a remainder, and every box would shift."""
+        patch = (open_layout(self) or {})["patch"]
+        return patch * max(1, round(self.framing.side / patch))
+
     def require_loadable(self) -> None:
         self.width  # noqa: B018
 
@@ -97,7 +108,7 @@ class OpenDetector(Pretrained):
         return int8_runtime() if is_int8 else super().runtime_on(device)
 
     def prepare(self, image: Image.Image) -> Tensor:
-        return self.framing.pixels(image, fill=(0, 0, 0))  # as OWLv2's processor pads
+        return Framing(self.side, self.framing.pad).pixels(image, fill=(0, 0, 0))  # as OWLv2's processor pads
 
     @torch.no_grad()
     def __call__(self, images: Sequence[Tensor], device: torch.device) -> list[Result]:
@@ -142,7 +153,7 @@ class OpenDetector(Pretrained):
         if (stored := cache.get(key := f"{self.key} {runtime}")) is None:
             note(f"converting {self.name} to 8 bits for this CPU; this is done once, and takes about 20 seconds")
             with torch.autocast("cpu", enabled=False):
-                model = quantized(self._tower(), self.framing.side, runtime=runtime)
+                model = quantized(self._tower(), self.side, runtime=runtime)
             cache.put(key, stored := {"onnx": torch.frombuffer(bytearray(model), dtype=torch.uint8)})
         return Int8Tower(stored["onnx"].numpy().tobytes())
 
@@ -155,5 +166,5 @@ class OpenDetector(Pretrained):
 
         with torch.random.fork_rng(devices=[]):
             network = self.load_network(AutoModelForZeroShotObjectDetection)
-        resized = self.framing.side != network.config.vision_config.image_size
+        resized = self.side != network.config.vision_config.image_size
         return Tower(network, self.load(AutoImageProcessor), resized=resized).eval()

@@ -63,7 +63,7 @@ def _stretch(boxes: Tensor, whole: Tensor) -> Tensor:
     axis, stretch = int(whole[2:].argmax()), whole.clone()
     if len(boxes):
         length, short = whole[2 + axis], whole[2:].min()
-        start, end = boxes[:, axis].min().clamp(0, length), boxes[:, 2 + axis].max().clamp(0, length)
+        start, end = boxes[:, axis].min().clamp(0, float(length)), boxes[:, 2 + axis].max().clamp(0, float(length))
         size = (end - start).clamp(min=short).ceil()
         stretch[axis] = ((start + end - size) / 2).round().clamp(min=0).minimum(length - size)
         stretch[2 + axis] = stretch[axis] + size

@@ -207,3 +207,14 @@ def test_a_closed_detector_s_label_counts_where_the_run_knows_it(full_run, toy):
     assert [labels[name].count(name) > labels["umbrella stand"].count(name) for name in ("chair", "table")] == [
         True
     ] * 2
+
+
+@pytest.mark.parametrize(("asked", "side"), [(60, 64), (50, 48), (7, 16)])
+def test_the_side_is_rounded_to_whole_patches_so_that_no_pixel_is_dropped(asked, side, tiny_owl):
+    assert OpenDetector(str(tiny_owl), Framing(asked)).prepare(Image.new("RGB", (90, 40))).shape == (3, side, side)
+
+
+def test_a_setting_that_the_default_model_has_no_use_for_is_named(on_owl, toy, tmp_path, capsys):
+    sgg.train(toy, tmp_path / "run", on_owl.updated({"frequency_bias": True, "epochs": 1}))
+
+    assert "no use for frequency_bias;" in capsys.readouterr().err

@@ -344,3 +344,14 @@ def test_an_ablation_drops_its_terms_and_changes_the_result(change, absent, full
 
     assert set(full) - set(ablated) == absent
     assert ablated != {name: full[name] for name in ablated}
+
+
+def test_a_run_as_config_trains_again_with_its_settings(cli, toy, toy_folder, tiny, tmp_path):
+    sgg.train(toy, tmp_path / "first", tiny.updated({"epochs": 1, "dropout": 0.125, "lee": True}))
+    command = "train", toy_folder, "--out", tmp_path / "again", "--config", tmp_path / "first", "--seed", "3"
+    sources = [part for name in ("backbone", "detector", "vectors") for part in (f"--{name}", getattr(tiny, name))]
+
+    assert "takes no --preset" in cli(*command, "--preset", "paper").err
+    assert "name it with --vectors" in cli(*command).err
+    assert cli(*command, *sources).status == 0
+    assert sgg.load(tmp_path / "again").settings == sgg.load(tmp_path / "first").settings.updated({"seed": 3})

@@ -7,11 +7,13 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
 from graphs.core.boxes import sides
+from graphs.support.console import note
 from sgg.data.inputs import Inputs
 from sgg.data.knowledge import Knowledge
 from sgg.data.names import Substitutes
 from sgg.data.regions import Regions
 from sgg.data.targets import IMPOSSIBLE, Losses, Targets
+from sgg.features.encoder import Encoder
 from sgg.layers.averages import Average
 from sgg.layers.fast import Dropout, Linear, linear
 from sgg.layers.geometry import BOX_GEOMETRY_WIDTH, box_geometry
@@ -26,6 +28,8 @@ NAME_NOISE, BOX_NOISE = 0.8, 0.05
 MOST_CONFUSED = 256
 LOOKS_PACE = 0.1  # scales what the pixels add, which would overfit a few hundred photos at the others' rate
 PRIOR_KEPT = 0.9  # at prediction; the rest buys mean recall at next to no cost
+_UNUSED: tuple[str, ...] = ("object_layers", "edge_layers", "refine_head", "label_dropout", "frequency_bias")
+_UNUSED += ("pair_geometry", "pair_labels", "pair_rivalry", "pair_similarity")
 
 
 class NameScores(nn.Module):
@@ -103,6 +107,11 @@ class OpenModel(RelationModel):
         self.looks_dropout = nn.Dropout1d(settings.feature_dropout)
         for layer in (self.node_looks, self.pair_looks):
             nn.init.zeros_(layer.weight)
+
+    @classmethod
+    def require_supported(cls, settings: Settings, encoder: Encoder) -> None:
+        if unused := [name for name in _UNUSED if getattr(settings, name) != getattr(Settings(), name)]:
+            note(f"The model open has no use for {', '.join(unused)}; --model motifs has.")
 
     @classmethod
     def needs_photos(cls, settings: Settings) -> bool:
