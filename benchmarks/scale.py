@@ -85,9 +85,7 @@ def inference(run: Path, data: Path) -> None:
         path = Path(scratch, "graphs.jsonl")
         for copies in (1, 10):
             written(path, (record | {"id": f"{record['id']}-{copy}"} for copy in range(copies) for record in val))
-            rows.append(
-                [f"evaluate, {copies * len(test):,} images", *measured("evaluate", run, path, "--split", "val")]
-            )
+            rows.append([f"evaluate, {copies * len(val):,} images", *measured("evaluate", run, path, "--split", "val")])
         (crowd,) = made_up_graphs(1, objects=(300, 300), relations=(0, 0))
         written(path, [{"id": "crowd", "image": val[0]["image"], "objects": crowd["objects"]}])
         rows.append(["predict, 300 boxes", *measured("predict", run, path, "--task", "sgcls")])
