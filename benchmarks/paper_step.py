@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -56,14 +57,15 @@ def main(
 ) -> None:
     """DATA lends its first training images."""
     changes = {"augment": augment, "batch_size": batch, "precision": precision}
-    script, works = WORKER.format(batch=batch, data=str(data.resolve()), changes=changes), {}
+    script = WORKER.format(batch=batch, data=str(data.resolve()), changes=changes)
+    works: dict[str, Callable[[], object]] = {}
     with ExitStack() as stack:
         environment = os.environ | {"SGG_CACHE": stack.enter_context(tempfile.TemporaryDirectory())}
         start = partial(subprocess.Popen, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
         for checkout in filter(None, (Path(__file__).parents[1], against)):
             worker = stack.enter_context(start([sys.executable, "-c", script], cwd=checkout))
             works |= {f"{checkout}, cache {cache}": partial(step, worker, cache) for cache in ("cold", "warm")}
-        times = medians(dict(works), repeats=repeats)
+        times = medians(works, repeats=repeats)
     print_table(["step", "seconds an image"], [[name, f"{time / batch:.2f}"] for name, time in times.items()])
 
 
