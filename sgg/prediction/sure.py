@@ -1,8 +1,9 @@
 """The part of a prediction that a person would accept."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -14,8 +15,10 @@ from graphs.core.triplets import triplet_scores
 
 DEFAULT_THRESHOLD = 0.02
 MOST_ALIKE = 2  # relations with the same three names
+RIVAL_SHARE = 0.4  # of the score of the best relation between a detection and something larger, that another needs
 SURE_OBJECT = 0.12  # a detection with a lower score is a guess
-SAME_THING = 0.6  # the IoU from which two detections show one thing, whatever their names
+SAME_THING = 0.85  # the IoU from which two detections show one thing; a man and his suit have less
+SAME_PLACE = 0.6  # from this IoU they may show one, so what is said of one is not said of the other
 SAME_NAME = 0.8  # for two of one name, the share of the smaller that lies in the larger
 
 
@@ -42,30 +45,49 @@ def sure_rows(graphs: GraphSet, threshold: float, *, detected: bool) -> Tensor:
     """
     scores = triplet_scores(graphs.score, graphs.edge_index, graphs.edge_score)
     fits = (scores >= threshold) & (graphs.edge_index[0] != graphs.edge_index[1])
+    twins: dict[int, list[int]] = {}
     if detected:
-        fits &= _distinct_things(graphs)[graphs.edge_index].all(dim=0)
+        is_distinct, twins = _distinct_things(graphs)
+        fits &= is_distinct[graphs.edge_index].all(dim=0)
     rows = order_in_groups(graphs.edge_graph, scores)
     rows = rows[fits[rows]]
     ranked, areas = graphs.with_relations(rows), area(graphs.boxes).tolist()
 
     kept, said, alike = [], set[object](), Counter[tuple[int, ...]]()
-    columns = ranked.edge_graph.tolist(), *ranked.edge_index.tolist(), *ranked.triplets.T.tolist()
-    for row, graph, subject, target, subject_class, predicate, target_class in zip(
+    anchored: dict[int, float] = {}
+    columns = (
+        scores[rows].tolist(),
+        ranked.edge_graph.tolist(),
+        *ranked.edge_index.tolist(),
+        *ranked.triplets.T.tolist(),
+    )
+    for row, score, graph, subject, target, subject_class, predicate, target_class in zip(
         rows.tolist(), *columns, strict=True
     ):
         triplet = graph, subject_class, predicate, target_class
-        claims = {frozenset((subject, target)), (subject, predicate, target_class)}
+        claims = {
+            frozenset((subject, target)),
+            (subject, predicate, target_class),
+            ("ends", subject, predicate, target),
+        }
         if areas[target] < areas[subject]:  # a racket has one holder, but a table bears many things
             claims.add((predicate, target))
-        if said.isdisjoint(claims) and alike[triplet] < MOST_ALIKE:
+        smaller = min(subject, target, key=areas.__getitem__)  # the rider's glove is not also "of" her horse
+        is_outdone = detected and score < RIVAL_SHARE * anchored.get(smaller, 0)
+        if said.isdisjoint(claims) and alike[triplet] < MOST_ALIKE and not is_outdone:
+            anchored.setdefault(smaller, score)
             kept.append(row)
             said |= claims
+            said.update(
+                product(["ends"], [subject, *twins.get(subject, ())], [predicate], [target, *twins.get(target, ())])
+            )
             alike[triplet] += 1
     return torch.tensor(kept, dtype=torch.long)
 
 
-def _distinct_things(graphs: GraphSet) -> Tensor:
-    """[N] whether a detection is sure, and the surest of those that show its thing."""
+def _distinct_things(graphs: GraphSet) -> tuple[Tensor, dict[int, list[int]]]:
+    """[N] whether a detection is sure, and the surest of those that show its thing; and the others in its place."""
+    twins = defaultdict(list)
     scores = graphs.score.nan_to_num(1)
     nodes = order_in_groups(graphs.node_graph, scores)
     is_kept = scores >= SURE_OBJECT
@@ -74,13 +96,17 @@ def _distinct_things(graphs: GraphSet) -> Tensor:
         better, worse = group[torch.triu_indices(len(group), len(group), 1)]
         first, second = graphs.boxes[better], graphs.boxes[worse]
         is_inside = overlap(first, second) > SAME_NAME * torch.minimum(area(first), area(second))
-        is_same = (iou(first, second) >= SAME_THING) | (is_inside & (graphs.y[better] == graphs.y[worse]))
+        overlaps = iou(first, second)
+        for node, twin in torch.stack([better, worse], dim=1)[overlaps >= SAME_PLACE].tolist():
+            twins[node].append(twin)
+            twins[twin].append(node)
+        is_same = (overlaps >= SAME_THING) | (is_inside & (graphs.y[better] == graphs.y[worse]))
         dropped: set[int] = set()
         for node, double in zip(better[is_same].tolist(), worse[is_same].tolist(), strict=True):
             if node not in dropped:
                 dropped.add(double)
         is_kept[list(dropped)] = False
-    return is_kept
+    return is_kept, twins
 
 
 def _renumbered(extras: str, **kept: list[int]) -> str:

@@ -62,6 +62,19 @@ def test_a_detected_thing_has_one_name_and_given_boxes_are_never_merged():
     ]
 
 
+def test_a_suit_does_not_swallow_its_wearer_nor_does_a_second_name_repeat_him():
+    objects = [("suit", [0, 25, 50, 100], 1), ("man", [0, 0, 50, 100], 0.8), ("woman", [10, 0, 50, 100], 0.5)]
+    objects += [("horse", [0, 60, 200, 200], 1), ("glove", [20, 60, 30, 70], 1)]
+    relations = [(1, "wearing", 0, 1), (1, "riding", 3, 0.75), (2, "riding", 3, 1), (1, "wearing", 4, 0.5)]
+    relations += [(4, "of", 3, 0.15)]
+
+    assert sure_lines(objects, relations, detected=True) == [
+        "man wearing suit (0.80)",
+        "man riding horse (0.60)",
+        "man wearing glove (0.40)",
+    ]
+
+
 def test_each_relation_says_something_new():
     books = [("book", [10 * row, 0, 10 * row + 9, 9]) for row in range(3)]
     objects = [*books, ("shelf", [0, 0, 90, 20]), ("man", [0, 30, 40, 99]), ("boy", [50, 30, 90, 99])]
