@@ -70,7 +70,9 @@ def measured(data: Path, out: Path, name: str, seed: int, split: str) -> Iterato
     row, folder = ROWS[name], out / f"{name}-{seed}"
     start = sgg.load(row.start_from).description.handed_down if row.start_from else sgg.PRESETS[row.preset]
     if not (folder / "thresholds.json").is_file():
-        datasets = [load_dataset(data / part) for part in row.datasets]
+        datasets = [
+            load_dataset(data / part, without_missing_images=not part.startswith("photos")) for part in row.datasets
+        ]
         sgg.train(
             datasets, folder, start.updated({**row.settings, "seed": seed}), start_from=row.start_from, resume=True
         )

@@ -217,7 +217,7 @@ def test_a_command_runs_again_but_keeps_the_result_of_another_dataset(line, opti
 )
 def test_no_command_touches_a_person_s_file(line, name, datasets, cli):
     write_text(Path("out", name), "mine")
-    shutil.copyfile(Path(__file__).parents[2] / "experiments/photos/default.toml", "study.toml")
+    shutil.copyfile(Path(__file__).parents[2] / "experiments/photos/models.toml", "study.toml")
 
     outcome = cli(*line.split())
 
