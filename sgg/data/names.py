@@ -16,6 +16,8 @@ Embed = Callable[[Sequence[str]], Tensor]
 Substitutes = tuple[Tensor, Tensor]  # K predicates, and [K, K] what else a model says where each is annotated
 MOST_NAMES = 10_000
 _NEARLY_ALL = 0.9
+# The prior of classes that a user asks for. At 0 the sure graph is often empty, and at 2 it invents absent things.
+_ASKED_FOR = 1.0
 _LIKENESS = 50  # how sharply a new predicate follows the nearest trained ones
 
 
@@ -66,7 +68,8 @@ class Names:
         # Frequencies and corrections settle rivalries, as of man and person, and do not hold once the rivals are gone.
         weights = names.prior.exp() * names.offered
         holds = weights[offered].sum() >= _NEARLY_ALL * weights.sum()
-        return replace(names, offered=offered, prior=names.prior * holds, pictured=names.pictured & holds)
+        prior = names.prior if holds else torch.full_like(names.prior, _ASKED_FOR)
+        return replace(names, offered=offered, prior=prior, pictured=names.pictured & holds)
 
     def with_predicates(
         self, predicates: Sequence[str], knowledge: Knowledge, embed: Embed, substitutes: Substitutes

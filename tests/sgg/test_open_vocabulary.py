@@ -218,3 +218,12 @@ def test_a_setting_that_the_default_model_has_no_use_for_is_named(on_owl, toy, t
     sgg.train(toy, tmp_path / "run", on_owl.updated({"frequency_bias": True, "epochs": 1}))
 
     assert "no use for frequency_bias;" in capsys.readouterr().err
+
+
+def test_classes_that_a_user_asks_for_are_alike_and_likelier_than_the_run_s_typical_one(open_run, with_hound):
+    run = sgg.load(open_run, vectors=with_hound)
+
+    names = run.with_names(["hound", "chair"]).predictor.names
+
+    assert names.prior[names.offered].tolist() == [1, 1]
+    assert not names.pictured.any()
