@@ -3,24 +3,15 @@
 python -m benchmarks.paper_step DATA [--against CHECKOUT] [--augment graphn] [--precision fp32]
 """
 
-import os
-import subprocess
-import sys
-import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
 import typer
 
-from benchmarks.timing import medians
+from benchmarks.checkouts import in_checkouts
 from graphs.support.console import print_table
 from sgg.settings.choices import Augment, Precision
 
-# It runs in each checkout, on that one's code, and takes a step for each line that it reads.
 WORKER = """
-import sys
 from dataclasses import replace
 from benchmarks.rig import Rig
 from benchmarks.synthetic import CLASSES, PREDICATES, made_up_graphs
@@ -34,17 +25,8 @@ settings = PRESETS["paper"].updated({changes!r})
 if "runtime" in type(settings).model_fields and settings.precision == "fp32":
     settings = settings.updated({{"runtime": "fp32"}})
 rig = Rig(graphs, settings)
-steps = {{"cold": rig.stepper(cold=True), "warm": rig.stepper()}}
-for line in sys.stdin:
-    steps[line.strip()]()
-    print(flush=True)
+works = {{"cache cold": rig.stepper(cold=True), "cache warm": rig.stepper()}}
 """
-
-
-def step(worker: subprocess.Popen, cache: str) -> None:
-    print(cache, file=worker.stdin, flush=True)
-    if not (worker.stdout and worker.stdout.readline()):
-        raise typer.Exit(1)
 
 
 def main(
@@ -58,14 +40,7 @@ def main(
     """DATA lends its first training images."""
     changes = {"augment": augment, "batch_size": batch, "precision": precision}
     script = WORKER.format(batch=batch, data=str(data.resolve()), changes=changes)
-    works: dict[str, Callable[[], object]] = {}
-    with ExitStack() as stack:
-        environment = os.environ | {"SGG_CACHE": stack.enter_context(tempfile.TemporaryDirectory())}
-        start = partial(subprocess.Popen, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
-        for checkout in filter(None, (Path(__file__).parents[1], against)):
-            worker = stack.enter_context(start([sys.executable, "-c", script], cwd=checkout))
-            works |= {f"{checkout}, cache {cache}": partial(step, worker, cache) for cache in ("cold", "warm")}
-        times = medians(works, repeats=repeats)
+    times = in_checkouts(script, ["cache cold", "cache warm"], against, repeats=repeats)
     print_table(["step", "seconds an image"], [[name, f"{time / batch:.2f}"] for name, time in times.items()])
 
 

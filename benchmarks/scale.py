@@ -1,6 +1,7 @@
 """Time and peak memory of the commands, on made-up data of Visual Genome's size and of a tenth of it.
 
 python -m benchmarks.scale graphs
+python -m benchmarks.scale training
 python -m benchmarks.scale inference RUN DATA
 """
 
@@ -75,6 +76,19 @@ def graphs(largest: int = VISUAL_GENOME_GRAPHS) -> None:
             ):
                 rows.append([arguments[0], count, *measured(*arguments)])
     print_table(["command", "graphs", "seconds", "GB"], rows)
+
+
+@app.command()
+def training(largest: int = 100_000) -> None:
+    """One epoch of the default model on graphs without photos."""
+    rows = []
+    for count in (largest // 10, largest):
+        with tempfile.TemporaryDirectory() as scratch:
+            records = made_up_graphs(count, objects=(3, 18), relations=(1, 10))
+            data = written(Path(scratch, "graphs.jsonl"), (record | {"split": "train"} for record in records))
+            options = "--out", Path(scratch, "run"), "--epochs", 1, "--without-missing-images"
+            rows.append([count, *measured("train", data, *options)])
+    print_table(["graphs", "seconds", "GB"], rows)
 
 
 @app.command()
