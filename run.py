@@ -14,7 +14,7 @@ import perturb.commands
 import plausibility.commands
 import sgg.commands
 from graphs.errors import InputError
-from graphs.support.console import note
+from graphs.support.console import note, notes
 
 app = typer.Typer(
     help="Scene graph generation that holds up on unseen compositions and corrupted images.",
@@ -37,9 +37,13 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # Importing torch_geometric raises this, and no user can act on it.
     warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
+    # Or each of several processes warns that looking for unused weights found none, as is so in most steps.
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
+    notes.quiet = os.environ.get("LOCAL_RANK", "0") != "0"  # the others would repeat the first one's notes
     try:
         app()
     except (InputError, OSError) as error:
+        notes.quiet = False
         note(f"error: {error}")
         sys.exit(2)
 

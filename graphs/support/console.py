@@ -58,12 +58,14 @@ def print_json(result: dict[str, Any]) -> None:
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, title: str | None = None) -> None:
     """Print rows, with floats to one decimal and `None` as a dash. Columns of numbers align right."""
     rows = list(rows)
-    table = Table(title=title, title_justify="left", box=None, pad_edge=False)
+    table = Table(box=None, pad_edge=False)
     for column, name in enumerate(header):
         is_text = all(isinstance(row[column], str) for row in rows)
         table.add_column(name, justify="left" if is_text else "right", overflow="fold")
     for row in rows:
         table.add_row(*map(cell_text, row))
+    if title:  # as the table's own, it would be folded at the table's width
+        results.print(title, style="table.title", soft_wrap=True)
     results.print(table)
 
 

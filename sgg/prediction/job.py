@@ -48,6 +48,7 @@ class Job:
         rank, processes = (fabric.global_rank, fabric.world_size) if fabric else (0, 1)
         if journal.earlier and not resume and rank == 0:
             note("starting anew, although an earlier command was stopped; --resume would take up its work")
+        notes.quiet = False  # from here on, each process has its own images to tell of
         with failing_together(fabric):
             share = self._share(given, outputs, journal, resume=resume, rank=rank, processes=processes)
         shares = [share] * processes

@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -83,6 +84,17 @@ def test_the_devices_option_trains_and_evaluates(train_command, toy_folder, tmp_
 
     evaluate = [ROOT / "run.py", "evaluate", tmp_path / "run", toy_folder, "--json", "--device", "cpu"]
     assert python(*evaluate, "--devices", 2) == python(*evaluate)
+
+
+@pytest.mark.slow
+def test_two_processes_say_each_thing_once_and_warn_of_nothing(toy, open_run, tiny, tmp_path):
+    write_graphs(replace(toy, split=[""] * len(toy)), tmp_path / "graphs.jsonl")
+    sources = ["--from", open_run, "--vectors", tiny.vectors, "--device", "cpu", "--devices", 2]
+    command = [sys.executable, ROOT / "run.py", "train", tmp_path, "--out", tmp_path / "run", "--epochs", 1, *sources]
+
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=600, check=True)
+
+    assert (done.stderr.count("has no splits"), "find_unused_parameters" in done.stderr) == (1, False)
 
 
 @pytest.mark.slow
