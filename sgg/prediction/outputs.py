@@ -17,6 +17,7 @@ from graphs.support.files import atomic, relative_path
 from sgg.prediction.feature_file import write_features
 from sgg.prediction.journal import Journal, Place
 from sgg.prediction.predicted import PredictedGraph
+from sgg.prediction.sure import SURE_OBJECT
 
 GRAPHS_PRINTED = 3
 
@@ -97,7 +98,11 @@ def print_sure(graph: PredictedGraph) -> None:
     if rows := [(score_text(score), *names) for *names, score in graph.sure().scored_triplets()]:
         print_table(["score", "subject", "predicate", "object"], rows, title=graph.image_id)
     elif graph.num_nodes < 2:
-        results.print(f"{graph.image_id}: no two objects to relate; it has {', '.join(graph.names()) or 'none'}")
+        found = ", ".join(graph.names()) or "none"
+        results.print(f"{graph.image_id}: no two objects to relate; it has {found}", soft_wrap=True)
     else:
-        guesses = (f"; the best guess is {line}" for line in graph.to_text().splitlines()[: min(graph.num_edges, 1)])
-        results.print(f"{graph.image_id}: nothing is sure at a --threshold of {graph.threshold:.2g}{''.join(guesses)}")
+        cause = f"at a --threshold of {graph.threshold:.2g}"
+        if any(score >= graph.threshold for *_, score in graph.scored_triplets()):  # so a lower one may not help
+            cause = f"since its detections score below {SURE_OBJECT} or show one thing"
+        guess = f"; the best guess is {graph.to_text().splitlines()[0]}" if graph.num_edges else ""
+        results.print(f"{graph.image_id}: nothing is sure {cause}{guess}", soft_wrap=True)

@@ -20,6 +20,8 @@ from graphs.core.records import to_records
 from graphs.drawing.figures import Drawing
 from graphs.drawing.looks import object_names, relation_arrow
 from graphs.drawing.marks import edges_in_order
+from sgg.prediction.outputs import print_sure
+from sgg.prediction.predicted import PredictedGraph, _Rule
 from sgg.prediction.predictor import Predictor
 from sgg.prediction.sure import sure_graph
 
@@ -281,3 +283,16 @@ def test_a_photo_from_memory_is_drawn_as_its_file_is(run, toy, tmp_path):
 
     assert from_file._repr_png_() == (tmp_path / "drawn.png").read_bytes()
     assert drawn.size == Image.open(tmp_path / "drawn.png").size
+
+
+@pytest.mark.parametrize(("threshold", "cause"), [(0.2, "at a --threshold of 0.2"), (0.02, "score below 0.12")])
+def test_an_empty_sure_graph_blames_the_threshold_only_if_no_guess_reaches_it(threshold, cause, capsys):
+    objects = [("cup", [0, 0, 9, 9], 0.1), ("table", [0, 9, 90, 90], 1)]
+    graph = PredictedGraph.from_dict(from_records([record(objects, [(0, "on", 1, 0.5)])])[0].to_dict())
+    graph._rule = _Rule(threshold, detected=True)
+
+    print_sure(graph)
+
+    (line,) = capsys.readouterr().out.splitlines()
+    assert cause in line
+    assert line.endswith("the best guess is cup on table (0.05)")
