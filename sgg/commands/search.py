@@ -53,6 +53,8 @@ def find(
             vectors_of = load(run, device="cpu", model=imported_model(model)).vectors_of
         patterns = read_patterns(texts, graphs.vocabulary, vectors_of)
         matches = search(graphs, patterns, threshold=threshold)
+        if not (matches or run):
+            note('names must match as spelled; with --run starter, "person" also finds "man"')
         shown = [
             (match, evidence(graphs.select([match.row]), patterns))
             for match in matches[: limit or SHOWN]

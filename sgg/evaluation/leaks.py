@@ -14,6 +14,7 @@ from graphs.errors import InputError
 from graphs.support.console import note, some
 
 SEEN = "seen_in_training"
+_WHO = "the training of the run or its parents"
 Known = Callable[[], Fingerprints]  # read only if there is a test graph
 
 
@@ -27,8 +28,8 @@ def without_seen(truth: GraphSet, is_seen: Tensor) -> GraphSet:
         return truth
     seen = truth[is_seen].image_id
     if is_seen.all():
-        raise InputError(f"{truth.source}: training has seen all {len(truth):,} test images, so none is left to score")
-    note(f"left out {len(seen):,} of {len(truth):,} test images, which training has seen: {some(seen)}")
+        raise InputError(f"{truth.source}: {_WHO} has seen all {len(truth):,} test images, so none is left to score")
+    note(f"left out {len(seen):,} of {len(truth):,} test images, which {_WHO} has seen: {some(seen)}")
     return truth[~is_seen]
 
 

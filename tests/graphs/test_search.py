@@ -151,6 +151,11 @@ def test_an_unknown_name_finds_nothing_and_the_nearest_are_named(cli, data, tmp_
     assert "no predicate is named 'ridng'; spelled most alike: 'riding'" in outcome.err
 
 
+def test_a_search_that_finds_nothing_points_to_matching_by_meaning(cli, data):
+    assert "--run starter" in cli("find", data, "person, riding, *").err
+    assert "--run" not in cli("find", data, "man, riding, *").err
+
+
 def test_the_page_shows_the_fitting_relations_and_replaces_only_itself(cli, data, tmp_path):
     page = tmp_path / "page.html"
     command = "find", data, "man, *, <b>", "--out"

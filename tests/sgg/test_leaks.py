@@ -43,7 +43,7 @@ def test_a_child_knows_what_its_parent_saw(full_run, toy, tmp_path):
     child = sgg.load(tmp_path / "child")
 
     assert child.evaluate(toy)["seen_in_training"] == 2
-    with pytest.raises(InputError, match="none is left"):
+    with pytest.raises(InputError, match=r"or its parents has seen all 3 .* none is left"):
         child.evaluate(replace(toy.in_split("train")[:3], split=["test"] * 3))
 
 
