@@ -38,7 +38,8 @@ def predicates(graphs: GraphSet, out: Path) -> list[list]:
         run = trained(training, out / f"predicates {name}").with_names(
             predicates=[graphs.vocabulary.predicates[row] for row in held.tolist()]
         )
-        chosen, first = {}, 0
+        chosen: dict[tuple[int, ...], int] = {}
+        first = 0
         for part in run.predictions(truth, task="predcls"):
             chosen |= dict(
                 zip(

@@ -62,3 +62,12 @@ def surviving_boxes(scores: Tensor, boxes: Tensor, batch: Tensor, *, most: int) 
     best = scores.new_zeros(len(boxes)).scatter_reduce(0, box[kept], scores[box[kept], label[kept]], "amax")
     rank = torch.empty_like(batch).index_copy(0, order_in_groups(batch, best), rank_in_group(batch))
     return (best > 0) & (rank < most)
+
+
+def among_known(logits: Tensor, correction: Tensor, known: Tensor) -> Tensor:
+    """`logits` [N, classes], corrected for the `known` classes alone.
+
+    The best of those keeps its height, so that any other name wins exactly where it would without the correction.
+    """
+    after, before = (part.masked_fill(~known, -1e4).amax(dim=1, keepdim=True) for part in (logits + correction, logits))
+    return logits + (correction - after + before) * known

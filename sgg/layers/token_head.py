@@ -12,6 +12,7 @@ from sgg.data.names import Names
 from sgg.features.open_detector import name_logits
 from sgg.layers.fast import Linear, linear
 from sgg.layers.geometry import BOX_GEOMETRY_WIDTH, box_geometry
+from sgg.layers.naming import among_known
 
 MATCHED_TOKENS, CANDIDATES, SUPPRESSING_IOU = 4, 1000, 0.4
 PRIOR_WEIGHT, SHARPNESS = 0.35, 2
@@ -101,12 +102,7 @@ class TokenHead(nn.Module):
         """[N, classes] logits for boxes with these `matched` cells, and the correction that is part of them."""
         by_name = linear(self._towards(matched), _directions(queries, names)).float()
         plain = SHARPNESS * (name_logits(matched[:, : self.width + 2], queries) + PRIOR_WEIGHT * names.prior)
-        # The best known name keeps its height, so that a new name wins exactly where it would without training.
-        known = names.pictured & names.offered
-        after, before = (
-            logits.masked_fill(~known, -1e4).amax(dim=1, keepdim=True) for logits in (plain + by_name, plain)
-        )
-        return plain + (by_name - after + before) * known, by_name
+        return among_known(plain, by_name, names.pictured & names.offered), by_name
 
     def rescored(self, found: Found, matched: Tensor, boxes: Tensor, queries: Tensor, names: Names) -> Tensor:
         """[K] the detections' logits, corrected for duplicates, parts and rival names. `boxes` are of the image."""

@@ -56,8 +56,8 @@ class Model(nn.Module):
         return cls.finds_boxes or not (settings.pair_labels and settings.pair_geometry)
 
     @classmethod
-    def sizes(cls, graphs: int, relations: int) -> dict[str, Any]:
-        """The `automatic` settings that suit a training split of this size."""
+    def sizes(cls, graphs: int, relations: int, *, is_child: bool) -> dict[str, Any]:
+        """The `automatic` settings that suit a training split of this size. A child starts from another run."""
         return {}
 
     @classmethod

@@ -26,7 +26,16 @@ BelowOne = Annotated[float, Field(ge=0, lt=1)]
 
 LOCAL = "local:"
 # Unless they are set, `train` fits the first three to the encoder, and lets the model fit the others to the data.
-AUTOMATIC = ("image_side", "detector_side", "pad_images", "epochs", "batch_size", "predicate_width", "precision")
+AUTOMATIC = (
+    "image_side",
+    "detector_side",
+    "pad_images",
+    "epochs",
+    "batch_size",
+    "predicate_width",
+    "precision",
+    "learning_rate",
+)
 
 
 class Settings(TypedTable):

@@ -59,7 +59,7 @@ class Origin:
         """With the `automatic` settings that suit the encoder and the data. A child keeps its parent's shapes."""
         if self.stored:
             return self.stored.settings
-        sizes = model_class(settings.model).sizes(len(training), len(training.edge_type))
+        sizes = model_class(settings.model).sizes(len(training), len(training.edge_type), is_child=bool(self.parent))
         return self._for_encoder(settings).fitted(
             sizes | ({"predicate_width": self.parent.description.settings.predicate_width} if self.parent else {})
         )

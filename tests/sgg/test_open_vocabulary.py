@@ -227,3 +227,15 @@ def test_classes_that_a_user_asks_for_are_alike_and_likelier_than_the_run_s_typi
 
     assert names.prior[names.offered].tolist() == [1, 1]
     assert not names.pictured.any()
+
+
+def test_training_does_not_change_where_a_new_class_wins(open_run, toy, with_hound):
+    run = sgg.load(open_run, vectors=with_hound)
+    run, graphs = run.with_names([*run.vocabulary.objects, "hound"]), toy[:30]
+    model, wins = run.predictor.network.model, []
+    for trust in (0, 300, -300):
+        model.trust.data.fill_(trust)
+        labels = [name for part in run.predict_graphs(graphs, task="sgcls") for one in part for name in one.labels()]
+        wins.append([name == "hound" for name in labels])
+
+    assert wins[0] == wins[1] == wins[2]

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -161,9 +162,20 @@ def test_mixed_batches_resume_to_the_weights_of_an_unbroken_run(mixed, on_owl, t
 
 
 def test_epochs_and_width_follow_the_data_unless_they_are_set():
-    sizes = MODELS["open"].sizes
+    sizes = partial(MODELS["open"].sizes, is_child=False)
     settings = sgg.Settings(epochs=3).fitted(sizes(50_000, 400_000))
 
     assert (settings.epochs, settings.batch_size, settings.predicate_width) == (3, 32, 384)
     assert [sizes(graphs, 6 * graphs)["epochs"] for graphs in (50, 5000, 500_000)] == [14, 14, 4]
     assert sgg.PRESETS["paper"].fitted(sizes(50, 300)) == sgg.PRESETS["paper"]
+
+
+def test_a_child_learns_slowly_from_few_relations_unless_the_rate_is_set(open_run, toy, tmp_path):
+    rates = [MODELS["open"].sizes(9, relations, is_child=True)["learning_rate"] for relations in (300, 6250, 90_000)]
+    settings = sgg.load(open_run).description.handed_down.updated({"epochs": 1})
+
+    for name, changes in (("fitted", {}), ("set", {"learning_rate": 0.003})):
+        sgg.train(toy, tmp_path / name, settings.updated(changes), start_from=open_run)
+
+    assert rates == [0.0004, 0.001, 0.002]
+    assert [sgg.load(tmp_path / name).settings.learning_rate for name in ("fitted", "set")] == [0.0004, 0.003]

@@ -18,7 +18,7 @@ from sgg.layers.averages import Average
 from sgg.layers.fast import Dropout, Linear, linear
 from sgg.layers.geometry import BOX_GEOMETRY_WIDTH, box_geometry
 from sgg.layers.labels import FromTrainingData, by_name
-from sgg.layers.naming import final_labels, label_probabilities
+from sgg.layers.naming import among_known, final_labels, label_probabilities
 from sgg.models.open.scene import EDGE_WIDTH, HEADS, LAYOUT_WIDTH, Rivals, Surroundings, at_ends, layout, placement
 from sgg.networks.relation_model import Logits, RelationModel
 from sgg.settings.settings import Settings
@@ -78,6 +78,7 @@ class OpenModel(RelationModel):
     def __init__(self, settings: Settings, knowledge: Knowledge) -> None:
         super().__init__(settings, knowledge)
         width, node_width, dropout = settings.predicate_width, 2 * settings.hidden_width, settings.dropout
+        self.trained_classes = len(knowledge.vectors)
         self.register_buffer("centre", knowledge.vector_centre, persistent=False)
         self.register_buffer("log_prior", knowledge.predicate_shares.log(), persistent=False)
         self.name, self.box = (
@@ -118,9 +119,11 @@ class OpenModel(RelationModel):
         return False
 
     @classmethod
-    def sizes(cls, graphs: int, relations: int) -> dict[str, Any]:
+    def sizes(cls, graphs: int, relations: int, *, is_child: bool) -> dict[str, Any]:
         return {
             "precision": "auto",
+            # At the full rate, a few hundred relations make it forget what its parent knew.
+            "learning_rate": round(0.002 * (min(1, max(0.2, (relations / 25_000) ** 0.5)) if is_child else 1), 5),
             "epochs": max(4, min(14, round(14 * (30_000 / relations) ** 0.25))),
             "batch_size": max(8, min(32, graphs // 100)),
             "predicate_width": 256 if relations < 100_000 else 384,
@@ -140,7 +143,8 @@ class OpenModel(RelationModel):
         table, placed, shapes = self.name(vectors), placement(boxes, scene), box_geometry(boxes)
         guesses = linear(label_probabilities(graph.y, graph.head_logits), table.detach().T)
         hints = linear(self.surroundings(guesses, shapes, placed, scene), table.detach()).float() / len(table.T) ** 0.5
-        objects = graph.head_logits + self.trust * hints.detach()
+        known = (torch.arange(table.size(0), device=table.device) < self.trained_classes) & graph.names.offered
+        objects = among_known(graph.head_logits, self.trust * hints.detach(), known)
 
         labels = final_labels(graph, objects)
         names = (
