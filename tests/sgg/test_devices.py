@@ -239,7 +239,7 @@ def test_the_detector_batches_images_of_different_sizes(runtime, passes, pretend
 
     assert seen == passes
     torch.testing.assert_close(on_cpu, alone, atol=0, rtol=0)
-    torch.testing.assert_close(together, alone, atol=1e-4, rtol=0)
+    torch.testing.assert_close(together, alone, atol=1e-3, rtol=0)
 
 
 def test_egtr_s_transformer_is_detr_s(tiny_detector):

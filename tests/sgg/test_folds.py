@@ -36,7 +36,7 @@ def test_folds_equal_training_without_each_fold_and_never_read_test(experiment, 
     seen, totals, images = toy.in_split("train", "val"), {"all": 0, "zero_shot": 0}, {"all": 0, "zero_shot": 0}
     for fold in range(2):
         graphs = replace(seen, split=["val" if row % 2 == fold else "train" for row in range(len(seen))])
-        sgg.train(graphs, tmp_path / f"fold-{fold}", tiny, validate=False)
+        sgg.train(graphs, tmp_path / f"fold-{fold}", tiny.updated({"model": "open"}), validate=False)
         scores = sgg.load(tmp_path / f"fold-{fold}").evaluate(graphs, task="predcls", split="val")
         for subset in totals:
             totals[subset] += scores[subset]["ngR@20"] * scores[subset]["images"]

@@ -229,13 +229,15 @@ def test_classes_that_a_user_asks_for_are_alike_and_likelier_than_the_run_s_typi
     assert not names.pictured.any()
 
 
-def test_training_does_not_change_where_a_new_class_wins(open_run, toy, with_hound):
+def test_the_surroundings_do_not_change_where_a_new_class_wins(open_run, toy, with_hound):
     run = sgg.load(open_run, vectors=with_hound)
-    run, graphs = run.with_names([*run.vocabulary.objects, "hound"]), toy[:30]
-    model, wins = run.predictor.network.model, []
-    for trust in (0, 300, -300):
-        model.trust.data.fill_(trust)
-        labels = [name for part in run.predict_graphs(graphs, task="sgcls") for one in part for name in one.labels()]
-        wins.append([name == "hound" for name in labels])
+    run, seen = run.with_names([*run.vocabulary.objects, "hound"]), []
+    model = run.predictor.network.model
+    model.register_forward_hook(lambda _, given, logits: seen.append((given[0].head_logits, logits.objects)))
+    model.trust.data.fill_(30)
 
-    assert wins[0] == wins[1] == wins[2]
+    run.predict(toy.image_path[0], boxes=toy[0].boxes)
+
+    before, after = seen[0]
+    assert not before.allclose(after, atol=0.01)
+    torch.testing.assert_close(after[:, -1] - after[:, :-1].amax(dim=1), before[:, -1] - before[:, :-1].amax(dim=1))
