@@ -1,6 +1,6 @@
 """`python predict.py PHOTO` prints the photo's scene graph, as one line of a graph file.
 
-It needs onnxruntime, NumPy and Pillow, and `model.onnx` beside it.
+It needs onnxruntime 1.32 or newer, NumPy and Pillow, and `model.onnx` beside it.
 """
 
 import argparse
