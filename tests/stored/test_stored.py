@@ -25,16 +25,19 @@ class TestStored:
 
         assert lines_of(tmp_path / "again.jsonl") == lines_of(folder / f"{name}.jsonl")
 
-    def test_the_run_predicts_what_it_did(self, folder):
-        stored = read_graphs(folder / "predicted.jsonl")
-
-        (found,) = sgg.load(folder / "run", device="cpu").predict_graphs(stored, task="sgcls", top=5)
-
-        assert [graph.triplets() for graph in found] == [graph.triplets() for graph in stored]
-        torch.testing.assert_close(found.edge_score, stored.edge_score, atol=1e-3, rtol=0)
-
     def test_the_run_s_generator_opens_and_it_can_be_trained_on(self, folder, cli, tmp_path):
         data = folder / "graphs.jsonl"
 
         assert cli("fidelity", folder / "run", data, "--split", "train", "--out", tmp_path / "fidelity").status == 0
         assert cli("train", data, "--from", folder / "run", "--epochs", 1, "--out", tmp_path / "child").status == 0
+
+
+@pytest.mark.parametrize(("version", "prefix"), [(1, ""), (2, ""), (2, "open-")])
+def test_a_run_predicts_what_it_did(version, prefix):
+    folder = VERSIONS[version - 1]
+    stored = read_graphs(folder / f"{prefix}predicted.jsonl")
+
+    (found,) = sgg.load(folder / f"{prefix}run", device="cpu").predict_graphs(stored, task="sgcls", top=5)
+
+    assert [graph.triplets() for graph in found] == [graph.triplets() for graph in stored]
+    torch.testing.assert_close(found.edge_score, stored.edge_score, atol=1e-3, rtol=0)
