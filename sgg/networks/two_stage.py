@@ -27,7 +27,7 @@ _CHUNK_VALUES = 2**25  # bounds the widest tensor of a chunk of pairs, at 128 MB
 _HELD_VALUES = 330_000_000  # bounds the predicate logits of all pairs, at 1.3 GB
 
 
-_LABEL_SHARE = 0.5  # of a detection's probability that goes to the detector's own class, where the run knows it
+_LABEL_WEIGHT = 1.0  # on the logit of a detector's own class; more would let its "person" overrule the run's "man"
 
 
 class Output(NamedTuple):
@@ -181,12 +181,8 @@ class TwoStage(Network):
     def _surviving(self, graph: Regions) -> Regions:
         """A detector's proposals that per-class NMS keeps, with the features that they have."""
         votes = one_hot(graph.detector_label + 1, 1 + graph.head_logits.size(1))[:, 1:] * graph.names.offered
-        shares = graph.head_logits.softmax(dim=1).lerp(votes.float(), _LABEL_SHARE * votes.any(dim=1, keepdim=True))
-        logits = torch.where(
-            votes.any(dim=1, keepdim=True),
-            shares.clamp(min=1e-30).log() + graph.head_logits.logsumexp(dim=1, keepdim=True),
-            graph.head_logits,
-        )
+        logits = graph.head_logits + _LABEL_WEIGHT * votes
+        shares = logits.softmax(dim=1)
         objectness = self._objectness(graph).sigmoid()
         kept = surviving_boxes(
             shares * objectness[:, None], graph.unit_boxes, graph.batch, most=self.settings.detections
