@@ -33,6 +33,7 @@ MEASURES: dict[str, dict[str, Any]] = {
     "corrupted SGDet": {"task": "sgdet", "corruption": Corruption("mixed")},
     "VRD PredCls": {"task": "predcls", **VRD},
     "VRD SGDet": {"task": "sgdet", **VRD},
+    "corrupted VRD SGDet": {"task": "sgdet", "corruption": Corruption("mixed"), **VRD},
     "VRD PredCls, its names": {"task": "predcls", "vocabulary": "data", **VRD},
     "VRD SGDet, its names": {"task": "sgdet", "vocabulary": "data", **VRD},
     "PredCls, reweight 1": {"task": "predcls", "reweight": 1},
@@ -56,13 +57,17 @@ ROWS = {
     "default": Row(
         (*ON_PHOTOS, *CORRUPTED, "VRD PredCls, its names", "PredCls, reweight 1", "PredCls, TDE"), seeds=(0, 1, 2)
     ),
-    "photos-alone": Row(ON_PHOTOS, ("photos",), (0, 1, 2)),
+    "photos-alone": Row((*ON_PHOTOS, *CORRUPTED), ("photos",), (0, 1, 2)),
+    "lee": Row((*ON_PHOTOS, *CORRUPTED), ("photos",), settings={"lee": True}),
+    "lee-nrm": Row((*ON_PHOTOS, *CORRUPTED), ("photos",), settings={"lee": True, "norm": "nrm"}),
     "no-photo": Row((*ON_PHOTOS, *CORRUPTED), ("gqa-graphs",)),
     "shuffled": Row(("PredCls",), ("photos-shuffled", "gqa-graphs")),
-    "accurate": Row(ON_PHOTOS, preset="accurate"),
+    "accurate": Row((*ON_PHOTOS, *CORRUPTED), preset="accurate"),
     "dinov2-alone": Row(("PredCls", "SGCls"), preset="accurate", settings={"detector": DETR}),
     "vrd": Row(("VRD PredCls", "VRD SGDet"), ("vrd-benchmark",), (0, 1, 2)),
-    "vrd-from-starter": Row(("VRD PredCls", "VRD SGDet"), ("vrd-benchmark",), start_from="starter"),
+    "vrd-from-starter": Row(
+        ("VRD PredCls", "VRD SGDet", "corrupted VRD SGDet"), ("vrd-benchmark",), start_from="starter"
+    ),
 }
 
 
