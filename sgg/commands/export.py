@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from graphs.support import options
-from sgg.commands.options import OwnModel, RunPath, RunVectors
+from sgg.commands.options import ClassesFile, OwnModel, PredicatesFile, RunPath, RunVectors
 
 app = typer.Typer()
 
@@ -15,12 +15,8 @@ app = typer.Typer()
 def export(
     run: RunPath,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for model.onnx, names.json and predict.py.")],
-    classes: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The objects' names to choose among, one a line.")
-    ] = None,
-    predicates: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The predicates to choose among, one a line.")
-    ] = None,
+    classes: ClassesFile = None,
+    predicates: PredicatesFile = None,
     vectors: RunVectors = None,
     model: OwnModel = None,
     force: options.Force = False,

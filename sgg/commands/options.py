@@ -22,6 +22,12 @@ DetectorOption = Annotated[
 Reweight = Annotated[float, typer.Option(metavar="X", help="Favour rare predicates: 1 to 3 are usual.")]
 DebiasOption = Annotated[Debias, typer.Option(help="Subtract what the model would say without looking.")]
 OwnModel = Annotated[str | None, typer.Option("--model", metavar="MODULE:CLASS", help="For a run of your own model.")]
+ClassesFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The objects' names to choose among, one a line.")
+]
+PredicatesFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The predicates to choose among, one a line.")
+]
 RunVectors = Annotated[
     str | None, typer.Option("--vectors", help="For new names, if the run's word vectors were a file.")
 ]

@@ -8,11 +8,13 @@ import typer
 from graphs.support import options
 from sgg.commands.options import (
     BatchSize,
+    ClassesFile,
     DebiasOption,
     DetectorOption,
     DeviceOption,
     Devices,
     OwnModel,
+    PredicatesFile,
     Reweight,
     RunPath,
     RunVectors,
@@ -32,12 +34,8 @@ def predict(
     task: Annotated[Task | None, typer.Option(help="By default, the boxes and labels that are given are used.")] = None,
     recursive: Annotated[bool, typer.Option("--recursive", help="Also take the photos in subfolders.")] = False,
     split: Annotated[options.Split | None, typer.Option(help="Predict this split alone.")] = None,
-    classes: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The objects' names to choose among, one a line.")
-    ] = None,
-    predicates: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The predicates to choose among, one a line.")
-    ] = None,
+    classes: ClassesFile = None,
+    predicates: PredicatesFile = None,
     vectors: RunVectors = None,
     threshold: Annotated[
         float | None, typer.Option(metavar="T", help="Keep the relations whose score reaches T, from 0 to 1.")

@@ -17,7 +17,7 @@ from sgg.data.inputs import Inputs
 from sgg.data.names import Names
 from sgg.export.lowering import Lowering
 from sgg.features.int8 import quantized
-from sgg.features.open_detector import COMMON_NAMES, OpenDetector, name_logits
+from sgg.features.open_detector import COMMON_NAMES, OpenDetector, tokens_of
 from sgg.networks.interface import Question
 from sgg.prediction.predictor import Predictor
 from sgg.prediction.ranking import DEFAULT_TOP
@@ -43,7 +43,7 @@ class AfterTower(nn.Module):
         self.bare = Inputs.of(bare, torch.ones(1, 2), labels=bare.y)
 
     def forward(self, cells: Tensor, corners: Tensor, size: Tensor) -> tuple[Tensor, ...]:
-        tokens = torch.cat([corners.clamp(0, 1), name_logits(cells, self.common).amax(dim=3, keepdim=True)], dim=3)
+        tokens = tokens_of(cells, corners, self.common)
         inputs = self.bare.with_maps(cells.half().float().permute(0, 3, 1, 2), tokens.permute(0, 3, 1, 2))
         inputs.map_extent = self.framing.extent(size[None])
         with Lowering():

@@ -58,6 +58,11 @@ def name_logits(cells: Tensor, queries: Tensor, *, exact: bool = True) -> Tensor
         )
 
 
+def tokens_of(cells: Tensor, corners: Tensor, common: Tensor) -> Tensor:
+    """[B, H, W, 5] each cell's box, in fractions of the map, and its best logit among the `common` queries."""
+    return torch.cat([corners.clamp(0, 1), name_logits(cells, common).amax(dim=3, keepdim=True)], dim=3)
+
+
 class Tower(nn.Module):
     """8-bit pixels [B, 3, S, S] to cells [B, H, W, D + 2] (class embedding, shift, scale) and corners [B, H, W, 4]."""
 
@@ -91,13 +96,17 @@ class OpenDetector(Pretrained):
         return f"{super().key} {self.framing} tokens"
 
     @cached_property
+    def _layout(self) -> dict[str, Any]:
+        return open_layout(self) or {}
+
+    @cached_property
     def width(self) -> int:
-        return (open_layout(self) or {})["width"]
+        return self._layout["width"]
 
     @cached_property
     def side(self) -> int:
         """The framing's, in whole patches. The tower would drop a remainder, and every box would shift."""
-        patch = (open_layout(self) or {})["patch"]
+        patch = self._layout["patch"]
         return patch * max(1, round(self.framing.side / patch))
 
     def require_loadable(self) -> None:
@@ -116,10 +125,7 @@ class OpenDetector(Pretrained):
         tower = self._int8 if self.runtime_on(device).startswith("int") else self._loaded.to(device)
         with self.precision(device):
             cells, boxes = tower(torch.stack(list(images)).to(device, non_blocking=True))
-        salience = name_logits(cells, self.queries(COMMON_NAMES).to(device, non_blocking=True)).amax(
-            dim=3, keepdim=True
-        )
-        tokens = torch.cat([boxes.clamp(0, 1), salience], dim=3)
+        tokens = tokens_of(cells, boxes, self.queries(COMMON_NAMES).to(device, non_blocking=True))
         return [{"map": one, "tokens": its} for one, its in zip(cells.half(), tokens, strict=True)]
 
     def queries(self, names: Sequence[str]) -> Tensor:
