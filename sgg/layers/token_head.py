@@ -26,7 +26,6 @@ _PACE = 0.08  # scales the corrections, which would overfit a few hundred photos
 class Scan(NamedTuple):
     """What the detector makes of P maps of T cells."""
 
-    cells: Tensor  # [P, T, D + 2]
     boxes: Tensor  # [P, T, 4] in fractions of the map
     logits: Tensor  # [P, T, classes]
     salience: Tensor  # [P, T] each cell's best logit
@@ -35,7 +34,7 @@ class Scan(NamedTuple):
     def of(cls, maps: Tensor, tokens: Tensor, queries: Tensor) -> "Scan":
         cells, tokens = (part.flatten(2).mT for part in (maps[:, : queries.size(1) + 2], tokens))
         logits = name_logits(cells, queries, exact=False)
-        return cls(cells, tokens[..., :4], logits, logits.amax(dim=2).maximum(tokens[..., 4]))
+        return cls(tokens[..., :4], logits, logits.amax(dim=2).maximum(tokens[..., 4]))
 
     def first(self, maps: int) -> "Scan":
         return Scan(*(part[:maps] for part in self))

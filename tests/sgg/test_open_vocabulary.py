@@ -59,7 +59,7 @@ def test_owlv2_trains_padded_and_finds_nothing_in_the_padding(on_owl, tiny_owlv2
 
 def test_a_box_takes_the_token_that_predicts_it_and_not_the_cell_under_it():
     boxes = torch.tensor([[[0.6, 0.6, 0.9, 0.9], [0, 0, 0.3, 0.3]]])  # the left cell predicts the box on the right
-    scan = Scan(None, boxes, None, torch.zeros(1, 2))
+    scan = Scan(boxes, None, torch.zeros(1, 2))
 
     matched = scan.matched(torch.tensor([[[[1.0, 5.0]]]]), torch.tensor([[0.6, 0.6, 0.9, 0.85]]), torch.tensor([0]))
 
@@ -70,7 +70,7 @@ def test_detection_worked_by_hand():
     boxes = torch.tensor([[[0, 0, 0.5, 0.5], [0, 0, 0.5, 0.45], [0.6, 0.6, 1, 1]]])
     logits = torch.tensor([[[3.0, 1], [2, -9], [0, -8]]])
 
-    found = detect(Scan(None, boxes, logits, torch.zeros(1, 3)), names_of(2), torch.ones(1, 2), most=3)
+    found = detect(Scan(boxes, logits, torch.zeros(1, 3)), names_of(2), torch.ones(1, 2), most=3)
 
     # The second token repeats the first. One box has two names, and a second box of a name counts for less.
     assert (found.labels.tolist(), found.boxes[:, 0].tolist()) == ([0, 1, 0], pytest.approx([0, 0, 0.6]))
