@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from graphs.support import options
+from perturb.methods import Method
 from sgg.commands.options import (
     DetectorOption,
     DeviceOption,
@@ -54,6 +55,7 @@ def train(
     model: Annotated[str | None, typer.Option(help="A name of docs/models.md, or MODULE:CLASS.")] = None,
     task: Annotated[TrainedTask | None, typer.Option(help="`sgdet` fine-tunes --from on detected boxes.")] = None,
     augment: Annotated[Augment | None, typer.Option(help="`gan` and the names after it train the GAN.")] = None,
+    swap: Annotated[Method | None, typer.Option(help="How `--augment labels` changes the labels.")] = None,
     fraction: Annotated[float | None, typer.Option(help="The share of nodes to perturb.")] = None,
     top_k: Annotated[int | None, typer.Option(help="The neighbours that Neigh and GraphN draw from.")] = None,
     alpha: Annotated[float | None, typer.Option(help="The lowest triplet count that GraphN accepts.")] = None,
@@ -95,7 +97,7 @@ def train(
     given = {
         **{"model": model, "task": task, "augment": augment, "fraction": fraction, "top_k": top_k, "alpha": alpha},
         **{"resample": resample, "norm": norm, "lee": lee, "loss": loss, "backbone": backbone, "detector": detector},
-        **{"vectors": vectors, "epochs": epochs, "seed": seed},
+        **{"swap": swap, "vectors": vectors, "epochs": epochs, "seed": seed},
     }
     given = {name: value for name, value in given.items() if value is not None}
     settings = settings.layered({str(config): read_toml(config) if config else {}, "options": given})

@@ -20,10 +20,10 @@ from graphs.support.console import note
 from graphs.support.files import PARTIAL, atomic_folder, refuse_inputs, require_empty_folder, write_text
 from sgg.data.knowledge import USUAL_ASPECT, Knowledge
 from sgg.features.encoder import Encoder, Source
+from sgg.runs.migrations import FORMAT_VERSION, migrated
 from sgg.runs.tensors import read_tensors, write_tensors
 from sgg.settings.settings import Settings
 
-FORMAT_VERSION = 2
 _VECTORS = ("vectors", "predicate_vectors", "vector_centre", "pictured", "aspect")
 STARTER = Path(__file__).parents[1] / "starter"
 
@@ -53,12 +53,7 @@ class Description(BaseModel, frozen=True):
     @model_validator(mode="before")
     @classmethod
     def _migrated(cls, stored: Any) -> Any:
-        """The encoders of version 1 ran in fp32, and its runs go on predicting what they did."""
-        if stored.get("format_version") != 1:
-            return stored
-        return stored | {
-            name: {**stored[name], "runtime": "fp32"} for name in ("settings", "earlier_settings") if stored[name]
-        }
+        return migrated(stored)
 
     @property
     def handed_down(self) -> Settings:

@@ -17,6 +17,7 @@ from pydantic import (
 from generator.settings import GanSettings
 from graphs.errors import InputError, describe
 from graphs.support.typed_table import TypedTable
+from perturb.methods import Method
 from sgg.settings.choices import MINILM, OWL_VIT, Augment, Loss, Norm, Precision, Resample, Runtime, TrainedTask
 from sgg.settings.model_table import MODELS
 
@@ -46,6 +47,7 @@ class Settings(TypedTable):
     image_side: int = Field(default=448, ge=32, le=2048)
     pad_images: bool = False
     runtime: Runtime = "auto"
+    adapter: bool = True
     vectors: str = MINILM
     norm: Norm = "none"
     node_patch: Few = 2
@@ -101,6 +103,7 @@ class Settings(TypedTable):
 
     # Augmentation
     augment: Augment = "labels"
+    swap: Method = "neigh"
     fraction: float = Field(default=0.2, gt=0, le=1)
     label_swaps: float = Field(default=0.1, gt=0, le=1)
     top_k: PositiveInt | None = None
@@ -122,6 +125,12 @@ class Settings(TypedTable):
     @property
     def uses_gan(self) -> bool:
         return self.augment not in ("none", "labels")
+
+    @property
+    def perturbation(self) -> Method | None:
+        if self.augment == "none" or self.augment == "gan":
+            return None
+        return self.swap if self.augment == "labels" else self.augment
 
     def updated(self, changes: Mapping[str, Any], *, source: str = "settings") -> "Settings":
         """A checked copy. `changes["gan"]` may name only some of the GAN's settings.

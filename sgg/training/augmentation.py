@@ -19,10 +19,10 @@ from sgg.settings.settings import Settings
 
 
 def perturbation_for(dataset: GraphSet, knowledge: Knowledge, settings: Settings) -> Perturbation | None:
-    if settings.augment == "none" or settings.augment == "gan":
+    if settings.perturbation is None:
         return None
     return make_perturbation(
-        "neigh" if settings.augment == "labels" else settings.augment,
+        settings.perturbation,
         dataset,
         vectors=knowledge.vectors[: len(knowledge.own.objects)],
         fraction=settings.label_swaps if settings.augment == "labels" else settings.fraction,

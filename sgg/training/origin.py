@@ -136,7 +136,7 @@ class Origin:
         return Description(
             settings=settings.portable(),
             earlier_settings=before.handed_down if before and tunes_for_detection else None,
-            saw_test_labels=settings.augment == "oracle" or bool(before and before.saw_test_labels),
+            saw_test_labels=settings.perturbation == "oracle" or bool(before and before.saw_test_labels),
             backbone_revision=backbone.revision,
             backbone_is_copied=backbone.is_local,
             detector_revision=detector.revision

@@ -41,7 +41,7 @@ class Folds:
 
     def run(self, variants: Mapping[str, Variant]) -> dict[str, Row]:
         for name, variant in variants.items():
-            if variant.settings.augment == "oracle":
+            if variant.settings.perturbation == "oracle":
                 raise InputError(f"variant {name!r}: Oracle-ZS reads the test split, which cross-validation leaves out")
         folds = []
         for number, laboratory in enumerate(self._laboratories, start=1):

@@ -169,7 +169,7 @@ class Laboratory:
                     self._fill(cells[key], seed, evaluation, trials[key, seed])
         clocks = [_clock(runs[seed, False].folder.path) for seed in variant.seeds]
         timed = [json.loads(path.read_bytes()) for path in clocks if path.is_file()]
-        return Row(cells, fmean(timed) / 60 if timed else None, variant.settings.augment == "oracle")
+        return Row(cells, fmean(timed) / 60 if timed else None, variant.settings.perturbation == "oracle")
 
     def _fill(self, cell: Cell, seed: int, evaluation: Evaluation, trials: list[Trial]) -> None:
         cell.hits[seed] = self.trials.hits(trials, evaluation.measure)
