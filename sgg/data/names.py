@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import normalize, pad
 
 from graphs.core.vocabulary import UNLABELLED, Vocabulary, name_key, positions
 from graphs.errors import InputError
@@ -16,8 +16,10 @@ Embed = Callable[[Sequence[str]], Tensor]
 Substitutes = tuple[Tensor, Tensor]  # K predicates, and [K, K] what else a model says where each is annotated
 MOST_NAMES = 10_000
 _NEARLY_ALL = 0.9
-# The prior of classes that a user asks for. At 0 the sure graph is often empty, and at 2 it invents absent things.
-_ASKED_FOR = 1.0
+# These four were chosen with experiments/short_lists.py.
+_ASKED_FOR = 1.5  # the prior of classes that a user asks for; more finds more things, absent ones too
+_LOOKALIKE, _SYNONYM = 0.55, 0.7  # cosines of the detector's queries: pig and cow, gentleman and man
+_MOST_BORROWED = 0.8  # below 1, so that names with one synonym still differ
 _LIKENESS = 50  # how sharply a new predicate follows the nearest trained ones
 
 
@@ -33,6 +35,9 @@ class Names:
     mix: Tensor | None = (
         None  # [trained predicates, predicates] shares of each one's probability; None for the run's own
     )
+    is_narrowed: bool = False  # a user's list has left out much of what the run was trained on
+    synonyms: Tensor | None = None  # [classes] the nearest of the run's own
+    borrowed: Tensor | None = None  # [classes] the share that each takes of its synonym's score and meaning
 
     @classmethod
     def of(cls, knowledge: Knowledge) -> "Names":
@@ -69,7 +74,29 @@ class Names:
         weights = names.prior.exp() * names.offered
         holds = weights[offered].sum() >= _NEARLY_ALL * weights.sum()
         prior = names.prior if holds else torch.full_like(names.prior, _ASKED_FOR)
-        return replace(names, offered=offered, prior=prior, pictured=names.pictured & holds)
+        is_narrowed = names.is_narrowed or not holds
+        return replace(names, offered=offered, prior=prior, pictured=names.pictured & holds, is_narrowed=is_narrowed)
+
+    def with_synonyms(self, queries: Tensor, trained: int) -> "Names":
+        """Each class leans on the nearest of the first `trained`, by the detector's `queries` [classes, D].
+
+        It does not if that one is offered too, or has fewer words: not every car is a red car.
+        """
+        cosine, synonyms = (queries @ queries[:trained].T).max(dim=1)
+        likeness = ((cosine - _LOOKALIKE) / (_SYNONYM - _LOOKALIKE)).clamp(0, 1)
+        words = torch.tensor([len(name.replace("_", " ").split()) for name in self.vocabulary.objects])
+        leans = self.offered & ~self.offered[synonyms] & (words <= words[synonyms]) & (likeness > 0)
+        # Names with one synonym borrow alike, so that the detector's choice between them stands.
+        means = torch.zeros(trained).scatter_reduce(0, synonyms[leans], likeness[leans], "mean", include_self=False)
+        borrowed = _MOST_BORROWED * means[synonyms] * leans
+        vectors = normalize(self.vectors.lerp(self.vectors[synonyms], borrowed[:, None]))
+        return replace(self, vectors=vectors, synonyms=synonyms, borrowed=borrowed)
+
+    def lifted(self, logits: Tensor) -> Tensor:
+        """The detector's `logits` [..., classes], each raised towards its synonym's: rare words score low."""
+        if self.synonyms is None or self.borrowed is None:
+            return logits
+        return logits + self.borrowed * (logits.index_select(-1, self.synonyms) - logits).relu()
 
     def with_predicates(
         self, predicates: Sequence[str], knowledge: Knowledge, embed: Embed, substitutes: Substitutes

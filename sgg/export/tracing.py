@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from graphs.core.records import from_records
 from graphs.core.triplets import triplet_scores
 from sgg.data.inputs import Inputs
-from sgg.data.names import Names
 from sgg.export.lowering import Lowering
 from sgg.features.int8 import quantized
 from sgg.features.open_detector import COMMON_NAMES, OpenDetector, tokens_of
@@ -33,7 +32,7 @@ class AfterTower(nn.Module):
 
     def __init__(self, predictor: Predictor, reader: OpenDetector) -> None:
         super().__init__()
-        names = predictor.names or Names.of(predictor.knowledge)
+        names = predictor.names_to_find
         reader.queries(names.vocabulary.objects)  # now, or the text model would join the trace
         network: Any = copy.deepcopy(predictor.network).eval().requires_grad_(False)
         network.pairs_per_chunk = network.patches_per_chunk = sys.maxsize  # a trace would fix the number of chunks

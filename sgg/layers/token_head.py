@@ -69,7 +69,7 @@ def detect(scan: Scan, names: Names, extent: Tensor, *, most: int) -> Found:
     classes, parts = len(names.prior), []
     boxes = scan.boxes.minimum(extent.repeat(1, 2)[:, None])
     usable = names.offered & (area(boxes.flatten(0, 1)).view(len(boxes), -1, 1) > 0)
-    logits = (scan.logits + PRIOR_WEIGHT * names.prior).masked_fill(~usable, -torch.inf).flatten(1)
+    logits = (names.lifted(scan.logits) + PRIOR_WEIGHT * names.prior).masked_fill(~usable, -torch.inf).flatten(1)
     levels = scan.salience.topk(min(32, boxes.size(1))).values.mean(dim=1).clamp(min=LOWEST_LEVEL)
     for image, (scores, entry) in enumerate(zip(*logits.topk(min(CANDIDATES, logits.size(1))), strict=True)):
         scores, entry = scores[scores.isfinite()], entry[scores.isfinite()]

@@ -133,7 +133,8 @@ class Predictor:
     @torch.no_grad()
     def __call__(self, graphs: GraphSet, encoded: Encoded, *, task: Task, features: bool = False) -> Prediction:
         """Given boxes keep their keys and scores and, in PredCls, their labels."""
-        names, detected, encoder = self.names or self._own_names, None, self.source.encoder
+        finds = task == "sgdet" and not self.uses_detector(task)
+        names, detected, encoder = self.names_to_find if finds else self._names, None, self.source.encoder
         if self.uses_detector(task):
             graphs, theirs = with_detections(graphs, encoded.proposals), getattr(encoder.detector, "classes", ())
             detected = renumber(torch.cat(encoded.proposals)[:, 5].long(), positions(theirs, names.vocabulary.objects))
@@ -146,7 +147,7 @@ class Predictor:
         graphs = graphs.without_relations().in_vocabulary(reading.vocabulary)
         extent, labels = encoder.backbone.framing.extent(graphs.image_size), renumber(graphs.y, read_as)
         inputs = Inputs.of(graphs, extent, labels=labels, has_photo=encoded.has_photo, detected=detected)
-        inputs, finds = inputs.with_maps(encoded.maps, encoded.tokens), task == "sgdet" and detected is None
+        inputs = inputs.with_maps(encoded.maps, encoded.tokens)
         question = Question(
             names.to(encoder.device), self._log_weights.to(encoder.device), finds, self.debias, features
         )
@@ -176,8 +177,17 @@ class Predictor:
         )
 
     @cached_property
-    def _own_names(self) -> Names:
-        return Names.of(self.knowledge)
+    def names_to_find(self) -> Names:
+        """For bare photos. In a user's list, new classes lean on their synonyms among the run's."""
+        names, encoder = self._names, self.source.encoder
+        if not (names.is_narrowed and encoder.reader):
+            return names
+        with fp32_products(encoder.device, tf32=False):
+            return names.with_synonyms(encoder.reader.queries(names.vocabulary.objects), len(self.knowledge.vectors))
+
+    @cached_property
+    def _names(self) -> Names:
+        return self.names or Names.of(self.knowledge)
 
     @cached_property
     def _log_weights(self) -> Tensor:

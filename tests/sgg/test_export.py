@@ -99,9 +99,13 @@ def test_the_script_prints_predict_s_graph_without_torch(exported, open_run, pho
     assert from_records([json.loads(line)]).image_size.tolist() == [[200, 110]]
 
 
-def test_chosen_names_are_baked_in_and_stay_data(open_run, toy_vectors, photo, cli, tmp_path):
+def test_chosen_names_are_baked_in_and_stay_data(open_run, toy_vectors, photo, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("sgg.data.names._LOOKALIKE", -1)  # so that "pup" has a synonym
     run = sgg.load(open_run, vectors=str(toy_vectors))
-    names = {"classes": [ODD_NAME, run.vocabulary.objects[3]], "predicates": list(run.vocabulary.predicates[2:0:-1])}
+    names = {
+        "classes": [ODD_NAME, "pup", run.vocabulary.objects[3]],
+        "predicates": list(run.vocabulary.predicates[2:0:-1]),
+    }
     for kind, chosen in names.items():
         (tmp_path / kind).write_text("\n".join(chosen), encoding="utf-8")
 
@@ -109,7 +113,8 @@ def test_chosen_names_are_baked_in_and_stay_data(open_run, toy_vectors, photo, c
     assert cli("export", open_run, "--out", tmp_path, "--vectors", toy_vectors, *options).status == 0
 
     graph, stored = run.predict(photo, **names), json.loads((tmp_path / "names.json").read_bytes())
-    assert ODD_NAME in graph.labels()
+    assert {ODD_NAME, "pup"} <= set(graph.labels())
+    assert run.with_names(**names).predictor.names_to_find.borrowed.any()
     assert_same(json.loads(printed(tmp_path, photo).stdout), graph)
     assert {kind: sorted(stored[kind]) for kind in names} == {kind: sorted(names[kind]) for kind in names}
     assert "exit(3)" not in (tmp_path / "predict.py").read_text(encoding="utf-8")

@@ -1,5 +1,6 @@
 """The open-vocabulary detector, and names that are chosen at prediction time."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -225,8 +226,46 @@ def test_classes_that_a_user_asks_for_are_alike_and_likelier_than_the_run_s_typi
 
     names = run.with_names(["hound", "chair"]).predictor.names
 
-    assert names.prior[names.offered].tolist() == [1, 1]
+    assert names.prior[names.offered].tolist() == [1.5, 1.5]
     assert not names.pictured.any()
+
+
+@pytest.mark.parametrize(
+    ("offered", "lifted"),
+    [
+        ({"hound": 0.9}, [-0.6]),  # 0.8 of the way from -3 to the dog's 0
+        ({"cur": 0.625}, [-1.8]),  # half as far
+        ({"fox": 0.5}, [-3]),
+        ({"small dog": 0.9}, [-3]),
+        ({"hound": 0.9, "dog": 1}, [0, -3]),
+        ({"hound": 0.9, "cur": 0.625, "fox": 0.5}, [-1.2, -1.2, -3]),
+    ],
+)
+def test_a_new_class_borrows_from_a_synonym_that_the_list_does_not_tell_from_it(offered, lifted):
+    """`offered` has each name's cosine with "dog", which is the run's one class."""
+    cosines = torch.tensor([*({"dog": 1} | offered).values()])
+    queries, logits = torch.stack([cosines, (1 - cosines**2).sqrt()], dim=1), torch.where(cosines == 1, 0.0, -3)
+    own = replace(names_of(1), vocabulary=Vocabulary(("dog",), ()), vectors=torch.eye(2)[:1])
+
+    names = own.with_classes(list(offered), lambda new: torch.eye(2)[[1] * len(new)]).with_synonyms(queries, 1)
+
+    assert names.lifted(logits)[names.offered].tolist() == pytest.approx(lifted, abs=1e-4)
+    assert names.lifted(-logits).tolist() == (-logits).tolist()  # a name that leads is not pulled down
+    assert (names.vectors[1, 0] > 0) == (lifted[-1 if "dog" in offered else 0] > -3)
+
+
+def test_synonyms_count_only_in_a_list_that_leaves_out_the_run_s_classes(open_run, toy, with_hound, monkeypatch):
+    monkeypatch.setattr("sgg.data.names._LOOKALIKE", -1)  # to the random detector, any name is then a synonym
+    scores = []
+    for share in (0, 1):
+        monkeypatch.setattr("sgg.data.names._MOST_BORROWED", share)
+        run = sgg.load(open_run, vectors=with_hound)
+        lists = ["hound"], [*run.vocabulary.objects[1:], "hound"], None
+        scores.append([run.predict(toy.image_path[0], classes=classes).score for classes in lists])
+
+    (short, nearly_all, own), after = scores
+    assert after[0].sum() > short.sum()
+    assert torch.equal(after[1], nearly_all) and torch.equal(after[2], own)
 
 
 def test_the_surroundings_do_not_change_where_a_new_class_wins(open_run, toy, with_hound):
