@@ -52,6 +52,11 @@ class Gan(nn.Module):
         self.register_buffer("mean", torch.zeros(channels, 1, 1))
         self.register_buffer("scale", torch.ones(()))
 
+    def forward(self, scene: Batch) -> Tensor:
+        """Fake maps at the real ones' scale."""
+        fakes = self.pasted(scene) if self.generator is None else self.generator(scene, self.patches_for(scene))
+        return self.restored(fakes)
+
     def bank_graphs(self, graphs: GraphSet) -> Tensor:
         """The rows of the training graphs whose maps `fill_bank` needs."""
         return graphs.node_graph[self.bank.nodes.cpu()].unique()

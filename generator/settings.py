@@ -20,6 +20,7 @@ class GanSettings(TypedTable):
     bank_size: PositiveInt = 32  # patches kept for each class
     paste: bool = True  # add the generator's output to the bank's patches, pasted into their boxes
     unblend: bool = False  # correct the patches first, so that overlapping boxes do not blur each other
+    paint: bool = True  # the graphs that have no photo get fakes too
     learned: bool = True  # without this there is no generator and no discriminator: a fake is the pasted patches alone
     visual_conditioning: bool = True  # without this the bank is not used, and nothing is pasted
     global_terms: bool = True  # without this there is no discriminator of whole maps

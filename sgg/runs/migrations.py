@@ -16,5 +16,5 @@ def _settings(settings: dict[str, Any], version: int) -> dict[str, Any]:
     if version < 2:
         settings = settings | {"runtime": "fp32"}
     if version < 3:
-        settings = settings | {"swap": "neigh", "adapter": False}
+        settings = settings | {"swap": "neigh", "adapter": False, "gan": settings["gan"] | {"paint": False}}
     return settings

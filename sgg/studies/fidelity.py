@@ -91,9 +91,7 @@ class Fidelity:
         """[G, C, H, W] for graphs that have objects, and their `scene`."""
         if source == "real":
             return self.run.predictor.source(photos_of(graphs)).maps
-        if source == "pasted" or self.gan.generator is None:
-            return self.gan.restored(self.gan.pasted(scene))
-        return self.gan.restored(self.gan.generator(scene, self.gan.patches_for(scene)))
+        return self.gan.restored(self.gan.pasted(scene)) if source == "pasted" else self.gan(scene)
 
     def _pooled(self, graphs: GraphSet, source: str, only_related: bool) -> dict[str, Tensor]:
         parts = {kind: [torch.zeros(0, len(self.gan.mean))] for kind in KINDS}
@@ -128,9 +126,9 @@ def _stored_gan(run: Run) -> Gan:
     return rebuilt(build, tensors, run.folder.gan)
 
 
-def mean_score(scores: dict[str, Any], *, capped: bool = False) -> float | None:
-    """`capped` counts density up to 1, as more only shows that the fakes crowd together."""
-    return None if None in scores.values() else fmean(min(one, 1) if capped else one for one in scores.values())
+def capped_mean(scores: dict[str, Any]) -> float | None:
+    """Density counts up to 1, as more only shows that the fakes crowd together."""
+    return None if None in scores.values() else fmean(min(one, 1) for one in scores.values())
 
 
 def box_fidelity(run: Run, dataset: GraphSet, *, split: str, seed: int) -> dict[str, Any]:

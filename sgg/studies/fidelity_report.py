@@ -13,7 +13,7 @@ from generator.fidelity import BOX_SOURCES, MEASURES
 from graphs.drawing.plots import COLOURS, png_of, principal_colours
 from graphs.images.reading import read_image
 from graphs.support.files import atomic, write_text
-from sgg.studies.fidelity import KINDS, Fidelity, mean_score
+from sgg.studies.fidelity import KINDS, Fidelity, capped_mean
 from sgg.studies.page import Section, write_page
 
 FILES = JSON, PAGE, TSNE_PICTURE, MAPS_PICTURE = "fidelity.json", "report.html", "tsne.png", "maps.png"
@@ -24,9 +24,9 @@ def tables(results: dict[str, Any]) -> Iterator[Section]:
     for kind in KINDS:
         rows = []
         for name, scores in results[kind].items():
-            values = *scores.values(), mean_score(scores), mean_score(scores, capped=True)
+            values = *scores.values(), capped_mean(scores)
             rows.append([name.replace("_", " "), *(_fixed(value, 2) for value in values)])
-        header = [f"up to {results['samples'][kind]} each", *MEASURES, "mean", "capped"]
+        header = [f"up to {results['samples'][kind]} each", *MEASURES, "capped mean"]
         yield Section(f"{kind.capitalize()} features", "", header, rows)
     if boxes := results.get("boxes"):
         columns = [(subset, key) for key in ("frechet", "iou") for subset in boxes]
@@ -50,8 +50,7 @@ def write_report(folder: Path, study: Fidelity, results: dict[str, Any]) -> None
     summary = (
         "Each set of features is compared with real ones of other held-out images. “Fake” is the generator's, and "
         "“pasted” the bank's patches in their boxes, with no generator. Good fakes score like the real rows. A density "
-        "far above 1 with a low recall means that they are too alike, which lifts the mean: “capped” is the mean with "
-        "density counted up to 1."
+        "far above 1 with a low recall means that they are too alike, so the capped mean counts density up to 1."
     )
     sections = [
         *tables(results),

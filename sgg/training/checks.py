@@ -30,6 +30,11 @@ def seen_graphs(dataset: GraphSet) -> GraphSet:
         ) from None
 
 
+def training_graphs(dataset: GraphSet) -> GraphSet:
+    training = dataset.in_split("train")
+    return training[training.node_ptr.diff() > 0]  # a graph without objects teaches nothing
+
+
 def require_trainable(settings: Settings, encoder: Encoder, *, has_parent: bool) -> None:
     """Refuse settings that do not go together."""
     model = model_class(settings.model)
@@ -48,8 +53,12 @@ def require_trainable(settings: Settings, encoder: Encoder, *, has_parent: bool)
 
 def require_photos(settings: Settings, training: GraphSet) -> None:
     """Refuse what cannot learn from the graphs that have no photo."""
-    if model_class(settings.model).needs_photos(settings):
-        require_images(training, f"and with these settings, the model {settings.model} learns from pixels alone")
+    model = model_class(settings.model)
+    if model.needs_photos(settings) and not (settings.uses_gan and settings.gan.paint and settings.fake_weight):
+        remedy = "" if model.finds_boxes else "; --augment gan paints the graphs that have none"
+        require_images(
+            training, f"and with these settings, the model {settings.model} learns from pixels alone{remedy}"
+        )
     if settings.task == "sgdet":
         require_images(training, "which --task sgdet needs")
     if settings.uses_gan and not any(training.image_path):

@@ -5,11 +5,15 @@ import math
 import torch
 from lightning_fabric import Fabric
 from torch import Tensor, nn
+from torch.nn.functional import pad
 from torch.optim import SGD, Adam, AdamW, Optimizer
+from torch_geometric.data import Batch
 
 from generator.gan import Gan
+from generator.layout import paste
 from generator.losses import discriminator_losses, generator_losses
-from sgg.data.targets import Losses, Term
+from graphs.core.padding import Padding
+from sgg.data.targets import IMPOSSIBLE, Losses, Term
 from sgg.devices import summed
 from sgg.networks.interface import Network
 from sgg.settings.settings import Settings
@@ -71,8 +75,12 @@ class JointStep:
         (real, tokens), images = maps, len(example.fetched)
         adversarial: dict[str, Terms] = {}
         if self.gan is not None and example.scenes is not None:
-            fakes, adversarial = self._fakes(self.gan, example.scenes, real)
-            maps = (torch.cat([real, fakes]), tokens.repeat(2, 1, 1, 1)) if example.inputs.num_graphs > images else maps
+            scenes = Scenes(*(scene and scene.to(real.device, non_blocking=True) for scene in example.scenes))
+            fakes, adversarial = self._fakes(self.gan, scenes, real)
+            parts = [maps, (fakes, tokens)] if self.settings.fake_weight else [maps]
+            if scenes.painted is not None:
+                parts.append(self._painted(self.gan, scenes.painted, tokens))
+            maps = torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
         inputs = example.inputs.with_maps(*maps)
         output, targets = self._wrapped["network"](inputs), example.targets.to(real.device, non_blocking=True)
         return {"network": self._means(self.network.losses(output, inputs, targets), images), **adversarial}
@@ -84,7 +92,8 @@ class JointStep:
             prefix + name: (total.sum(), count.sum())
             for name, loss in losses.items()
             if isinstance(loss, Term)
-            for prefix, total, count in zip(("", "fake_"), *(part.split(images) for part in loss), strict=False)
+            for prefix, total, count in zip(("", "fake_"), *(part.tensor_split([images]) for part in loss), strict=True)
+            if len(total)
         }
         if not sums:
             return means
@@ -94,15 +103,25 @@ class JointStep:
 
     def _fakes(self, gan: Gan, scenes: Scenes, maps: Tensor) -> tuple[Tensor, dict[str, Terms]]:
         """Fake maps without a gradient, since L_REC must not train G; and the losses of G and of D."""
-        real, fake, drawn = (scene.to(maps.device, non_blocking=True) for scene in scenes)
+        real, fake, drawn, _ = scenes
         if gan.generator is None:
-            return gan.restored(gan.pasted(drawn)), {}
+            return gan(drawn), {}
         fakes = self._wrapped["generator"](drawn, gan.patches_for(drawn))
         on_real, on_fake = self._wrapped["discriminator"](
             gan.samples(gan.standardised(maps), real), gan.samples(fakes, fake)
         )
         losses = {"generator": generator_losses(on_fake), "discriminator": discriminator_losses(on_real, on_fake)}
         return gan.restored(fakes.detach()), losses
+
+    @torch.no_grad()
+    def _painted(self, gan: Gan, scene: Batch, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Maps for graphs without a photo, and tokens like `tokens`: each cell predicts the box that lies on top."""
+        with self.fabric.autocast():
+            maps = gan(scene)
+        if not tokens.size(1):
+            return maps, maps[:, :0]
+        boxes = paste(scene.map_boxes[:, :, None, None], scene.map_boxes, Padding(scene), side=gan.side)
+        return maps, pad(boxes, (0, 0, 0, 0, 0, 1), value=IMPOSSIBLE)
 
     def _total(self, part: str, losses: Terms) -> Tensor:
         if part != "network":

@@ -33,7 +33,14 @@ from sgg.training.batches.examples import Examples
 from sgg.training.batches.mixture import Mixture
 from sgg.training.batches.schedule import Schedule, derived_seed
 from sgg.training.checkpoint import Position, load_checkpoint
-from sgg.training.checks import require_few_names, require_photos, require_same, require_trainable, seen_graphs
+from sgg.training.checks import (
+    require_few_names,
+    require_photos,
+    require_same,
+    require_trainable,
+    seen_graphs,
+    training_graphs,
+)
 from sgg.training.loop import Loop
 from sgg.training.origin import Origin
 from sgg.training.step import JointStep
@@ -79,8 +86,7 @@ def train(
             folder.finish()
             note(f"{folder.path} has already finished its {origin.stored.settings.epochs} epochs")
             return 0
-    training = seen.in_split("train")
-    training = training[training.node_ptr.diff() > 0]  # a graph without objects teaches nothing
+    training = training_graphs(seen)
     require_photos(settings, training)
     settings = origin.fitted(settings, training)
     if origin.parent:
@@ -120,12 +126,13 @@ def train(
             (mixture.datasets(training), mixture.annotated(knowledge.vocabulary)),
             box_mover(dataset, training, settings),
         )
+        validation = seen.in_split("val") if validate else seen.select([])
         Loop(
             folder,
             step,
             Examples(schedule, model, source, perturbation, *known, fabric.global_rank, proposals, mover),
             Predictor(step.network, knowledge, source),
-            validation=seen.in_split("val") if validate else seen.select([]),
+            validation=validation[pictured(validation)] if model.needs_photos(settings) else validation,
             position=load_checkpoint(folder.checkpoint, step) if has_checkpoint else Position(),
         ).run()
     fabric.barrier()

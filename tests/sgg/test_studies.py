@@ -1,5 +1,6 @@
 import csv
 import json
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -15,7 +16,7 @@ from sgg.evaluation.recall import Recall
 from sgg.features.backbone import Backbone
 from sgg.studies.bootstrap import Bootstrap
 from sgg.studies.experiments.file import Experiment
-from sgg.studies.fidelity import mean_score
+from sgg.studies.fidelity import capped_mean
 from sgg.studies.trials import Trials
 from sgg.training.batches.schedule import rarity
 from sgg.training.loop import Loop
@@ -29,6 +30,14 @@ def plain_run(tmp_path_factory, toy, tiny):
     folder = tmp_path_factory.mktemp("runs") / "<b>$x_{$"
     sgg.train(toy, folder, tiny)
     return folder
+
+
+@pytest.fixture(scope="module")
+def more_graphs(tmp_path_factory, toy):
+    """The training graphs again, without their photos."""
+    path, training = tmp_path_factory.mktemp("more") / "graphs.jsonl", toy.in_split("train")
+    write_graphs(replace(training, image_path=[""] * len(training)), path)
+    return path
 
 
 def rows_of(path):
@@ -126,12 +135,24 @@ def test_a_selection_leaves_the_whole_report_alone(cli, toy_folder, config_file,
     assert "give the baseline an --only too" in outcome.err
 
 
+def test_a_variant_on_fewer_datasets_gets_as_many_updates(cli, toy_folder, more_graphs, config_file, tmp_path):
+    text = "seeds = [0]\n[evaluations.x]\n[variants]\nalone = { datasets = 1, updates_of = 'both' }\nboth = {}"
+    (tmp_path / "study.toml").write_text(text, encoding="utf-8")
+    options = "--data", toy_folder, "--data", more_graphs, "--config", config_file, "--out", tmp_path
+
+    assert cli("experiment", tmp_path / "study.toml", *options).status == 0
+
+    alone, both = (sgg.load(next(tmp_path.glob(f"runs/{name}-*/"))) for name in ("alone", "both"))
+    assert 2 * alone.knowledge.train_counts.counts.sum() == both.knowledge.train_counts.counts.sum()
+    assert (alone.settings.epochs, both.settings.epochs) == (5, 2)  # of 3 and of 7 steps
+
+
 def test_fakes_that_crowd_together_do_not_outscore_real_features_when_capped():
     real = torch.randn(2, 300, 16, generator=torch.Generator().manual_seed(0))
     alike, crowded = manifold_scores(real[0], real[1]), manifold_scores(real[0], real[1] / 4)
 
-    assert mean_score(crowded) > mean_score(alike)
-    assert mean_score(crowded, capped=True) < mean_score(alike, capped=True)
+    assert sum(crowded.values()) > sum(alike.values())
+    assert capped_mean(crowded) < capped_mean(alike)
 
 
 def test_egtr_s_own_defaults_give_way_to_an_experiment_s_settings(tmp_path):
@@ -316,6 +337,10 @@ fakes = {{ measure = "fidelity" }}""",
         ("[variants.b]\nevaluations = []", "evaluations: List should have at least 1"),
         ("[variants.b]\nmodel = 'motif'", "variant 'b': there is no model 'motif'"),
         ("[variants.b]\nbaseline = 'c'", "defines no 'c'"),
+        ("[variants.b]\ndatasets = 2", "variant 'b': it needs 2 datasets, and has 1"),
+        ("[variants.b]\nupdates_of = 'c'", "defines no 'c'"),
+        ("[variants.b]\nupdates_of = 'b'", "has an `updates_of` itself"),
+        ("[variants.b]\nupdates_of = 'a'\nepochs = 3", "`epochs` or `updates_of`"),
         ("[variants.b]\nseed = 1", "seeds = "),
         ("[variants.b]\nperturbed_boxes = 'test'", "variant 'b': perturbed_boxes"),
         ("[variants.b]\nmodel = 'freq'\ndebias = 'te'", "no context"),
@@ -360,16 +385,17 @@ def test_a_later_variants_missing_source_is_refused_before_anything_trains(
 def test_each_shipped_experiment_is_valid_and_its_variants_differ(path):
     variants = Experiment.read(path).variants.values()
 
-    assert len({(variant.settings, variant.reweight, variant.debias) for variant in variants}) == len(variants)
+    kinds = {(its.settings, its.reweight, its.debias, its.datasets, bool(its.updates_of)) for its in variants}
+    assert len(kinds) == len(variants)
     assert all(variant.evaluations for variant in variants)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", EXPERIMENTS, ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_each_shipped_experiment_runs_at_toy_size(path, cli, toy_folder, config_file, tmp_path_factory):
+def test_each_shipped_experiment_runs_at_toy_size(path, cli, toy_folder, more_graphs, config_file, tmp_path_factory):
     out = tmp_path_factory.getbasetemp() / "experiments"  # shared, as users may
     options = ["--data", toy_folder, "--out", out, "--preset", "default", "--config", config_file, "--seed", 0]
-    options += ["--split", "test"]
+    options += ["--split", "test"] + ["--data", more_graphs] * ("datasets = 2" in path.read_text(encoding="utf-8"))
 
     outcome = cli("experiment", path, *options)
 

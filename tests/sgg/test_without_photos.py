@@ -8,10 +8,15 @@ import pytest
 import torch
 
 import sgg
-from graphs import InputError, from_records, write_graphs
+from generator import FeatureBank, Gan
+from generator.layout import paste
+from graphs import GraphSet, InputError, from_records, write_graphs
+from graphs.core.padding import Padding
 from sgg.features.backbone import Backbone
 from sgg.features.open_detector import OpenDetector
 from sgg.models import MODELS
+from sgg.networks.closed_stage import ClosedTwoStage
+from sgg.networks.open_stage import OpenTwoStage
 from sgg.training.batches.mixture import Mixture
 from sgg.training.batches.schedule import Schedule
 from sgg.training.step import JointStep
@@ -68,6 +73,53 @@ def test_every_two_stage_model_takes_graphs_without_photos_in_the_same_batches(m
 def test_a_model_that_reads_only_pixels_says_so_before_it_starts(change, mixed, tiny, tmp_path):
     with pytest.raises(InputError, match=r"names no image, .* learns from pixels alone"):
         sgg.train(mixed, tmp_path / "run", tiny.updated(change))
+
+
+@pytest.mark.parametrize(("reads_labels", "paint"), [(False, True), (True, True), (True, False)])
+def test_each_map_of_a_step_belongs_to_its_graph(reads_labels, paint, mixed, tiny, tmp_path, monkeypatch):
+    gan = {"learned": False, "unblend": False, "paint": paint}
+    settings = tiny.updated({"model": "imp", "pair_labels": reads_labels, "augment": "gan", "gan": gan})
+    seen = []
+    monkeypatch.setattr(FeatureBank, "forward", lambda _, labels: torch.ones(len(labels), 16, 2, 2))
+    monkeypatch.setattr(Gan, "standardised", lambda _, maps: maps)
+    monkeypatch.setattr(Gan, "restored", lambda _, maps: maps)
+    monkeypatch.setattr(ClosedTwoStage, "losses", lambda _, __, *given: seen.extend(given) or 1 / 0)
+
+    with pytest.raises(ZeroDivisionError):
+        sgg.train(mixed, tmp_path / "run", settings.updated({"batch_size": 100}))
+
+    (inputs, targets), training = seen, mixed.in_split("train")
+    graphs, photos = len(training), len(training) - training.image_path.count("")
+    assert targets.is_real.tolist() == [True] * (graphs if reads_labels else photos) + [False] * (
+        graphs if paint else photos
+    )
+    covered = paste(torch.ones(inputs.num_nodes, 1, 2, 2), inputs.map_boxes, Padding(inputs), side=8)
+    torch.testing.assert_close(inputs.feature_map[photos:, :1], covered[~targets.is_real])
+
+
+def test_painted_graphs_teach_a_model_of_pixels_what_no_photo_shows(toy, tiny, tmp_path):
+    more, pixels_only = stacked("guarding", 120, seed=0, upright=True), {"model": "imp", "pair_labels": False}
+    settings = tiny.updated(pixels_only | {"augment": "gan", "epochs": 3, "learning_rate": 0.01})
+
+    sgg.train(GraphSet.concatenate([toy[:8], more]), tmp_path / "run", settings, validate=False)
+
+    (found,) = sgg.load(tmp_path / "run").predict_graphs(replace(more[:1], image_path=toy.image_path[:1]), top=1)
+    assert found[0].triplets() == [("dog", "guarding", "table")]
+
+
+def test_painted_graphs_do_not_teach_an_open_detector_s_names(mixed, on_owl, tmp_path, monkeypatch):
+    seen = []
+    monkeypatch.setattr(OpenTwoStage, "losses", lambda _, __, *given: seen.extend(given) or 1 / 0)
+
+    with pytest.raises(ZeroDivisionError):
+        sgg.train(mixed, tmp_path / "run", on_owl.updated({"augment": "gan", "true_label_share": 0}))
+
+    inputs, targets = seen
+    painted = targets.batch >= targets.is_real.sum() + inputs.has_photo[targets.is_real].sum()
+    assert painted.any()
+    assert torch.equal(targets.node_weight == 0, painted)
+    assert torch.equal(inputs.y[painted], targets.y[painted])
+    assert len(inputs.tokens) == len(inputs.feature_map)
 
 
 def test_with_no_photo_at_all_no_encoder_is_loaded_and_what_needs_one_says_why(tiny, toy, tmp_path, monkeypatch):

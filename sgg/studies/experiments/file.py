@@ -1,11 +1,11 @@
 """An experiment's TOML file. docs/experiments.md describes it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, NonNegativeFloat, ValidationError, field_validator, model_validator
+from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveInt, ValidationError, field_validator, model_validator
 
 from graphs.errors import InputError, describe, first_unknown, nearest_names
 from graphs.support.options import Split
@@ -62,6 +62,8 @@ class _Variant(_Strict):
     evaluations: list[str] | None = Field(default=None, min_length=1)
     reweight: NonNegativeFloat = 0
     debias: Debias = "none"
+    datasets: PositiveInt | None = None
+    updates_of: str | None = None
 
 
 class _File(_Strict):
@@ -85,6 +87,8 @@ class Variant:
     evaluations: Mapping[str, Evaluation]
     reweight: float
     debias: Debias
+    datasets: int | None = None  # it trains on the first so many; by default on all
+    updates_of: "Variant | None" = None  # its epochs are the fewest that give as many updates as that one has
 
     @property
     def evaluates_sgdet(self) -> bool:
@@ -137,7 +141,18 @@ class Experiment:
                 )
             }
             its_seeds = list(dict.fromkeys(seeds or entry.seeds or file.seeds))
-            variants[name] = Variant(settings, its_seeds, baseline, evaluations, entry.reweight, entry.debias)
+            variants[name] = Variant(
+                settings, its_seeds, baseline, evaluations, entry.reweight, entry.debias, entry.datasets
+            )
+        for name, entry in file.variants.items():
+            if entry.updates_of is not None:
+                place = f"{path}, variant {name!r}"
+                other = _known(entry.updates_of, file.variants, place)
+                if "epochs" in (entry.model_extra or {}):
+                    raise InputError(f"{place}: give `epochs` or `updates_of`, not both")
+                if file.variants[other].updates_of is not None:
+                    raise InputError(f"{place}: `updates_of` names {other!r}, which has an `updates_of` itself")
+                variants[name] = replace(variants[name], updates_of=variants[other])
         for key in file.evaluations:
             if not any(key in variant.evaluations for variant in variants.values()):
                 raise InputError(

@@ -35,10 +35,11 @@ from sgg.settings.model_table import model_class
 from sgg.settings.settings import Settings
 from sgg.studies.bootstrap import Bootstrap, Difference
 from sgg.studies.experiments.file import Evaluation, Variant
-from sgg.studies.fidelity import Fidelity, mean_score
+from sgg.studies.fidelity import Fidelity, capped_mean
 from sgg.studies.trials import Trial, Trials, dataset_digest
 from sgg.training.batches.mixture import Mixture
-from sgg.training.checks import require_trainable
+from sgg.training.batches.schedule import Schedule
+from sgg.training.checks import require_trainable, training_graphs
 from sgg.training.origin import Origin
 from sgg.training.train import train
 
@@ -109,10 +110,8 @@ class Laboratory:
         self.dataset, self.folder, self.split, self.device = with_validation(dataset), folder, split, device
         scored = unseen(self.dataset.require_split(split), [lambda: Fingerprints.of(dataset.in_split("train", "val"))])
         self.trials, self._validate = Trials(scored, folder / "matches"), validate
-        self._digest, self._others = (
-            " ".join(dataset_digest(with_image_sizes(part)) for part in (self.dataset, *others)),
-            others,
-        )
+        self._datasets = [self.dataset, *others]
+        self._digests = [dataset_digest(with_image_sizes(part)) for part in self._datasets]
         truth, counts = self.trials.truth, seen_counts(Mixture.of(self.dataset, others).graphs, split)
         subsets = (shot_masks(counts.of_relations(truth)) if counts else {}) | {"all": truth.edge_type >= 0}
         self.held_out = HeldOut(truth, subsets, f"the {len(truth):,} images of the {split} split")
@@ -122,7 +121,7 @@ class Laboratory:
 
     def measure(self, variants: Mapping[str, Variant]) -> dict[str, Row]:
         """Rows whose cells have their hits, and no recall yet."""
-        _require_runnable(variants)
+        _require_runnable(variants, len(self._datasets))
         folders, rows = {}, {}
         for name, variant in variants.items():
             try:
@@ -142,14 +141,22 @@ class Laboratory:
         return {name: rows[name] for name in variants}
 
     def _folders(self, name: str, variant: Variant) -> dict[Role, Path]:
-        folders = {}
+        folders, length = {}, {}
+        if variant.updates_of:
+            own, other = self._schedule(variant), self._schedule(variant.updates_of)
+            length = {"epochs": math.ceil(other.settings.epochs * other.steps_per_epoch / own.steps_per_epoch)}
         for seed in variant.seeds:
-            settings = variant.settings.updated({"seed": seed})
-            folders[seed, False] = folders[seed, True] = self._trained(name, settings)
+            settings = variant.settings.updated({"seed": seed, **length})
+            folders[seed, False] = folders[seed, True] = self._trained(name, settings, variant.datasets)
             if settings.task != "sgdet" and variant.evaluates_sgdet and _encoder(settings).proposes_apart:
                 tuned = settings.updated({"task": "sgdet"})
-                folders[seed, True] = self._trained(f"{name} sgdet", tuned, folders[seed, False])
+                folders[seed, True] = self._trained(f"{name} sgdet", tuned, variant.datasets, folders[seed, False])
         return folders
+
+    def _schedule(self, variant: Variant) -> Schedule:
+        mixture = Mixture.of(self.dataset, self._datasets[1 : variant.datasets])
+        training = training_graphs(mixture.graphs)
+        return Schedule(training, Origin(RunFolder("")).fitted(variant.settings, training), mixture.visits(training))
 
     def _loaded(self, folders: dict[Role, Path], variant: Variant) -> dict[Role, Run]:
         options: dict[str, Any] = {"device": self.device, "reweight": variant.reweight, "debias": variant.debias}
@@ -163,7 +170,7 @@ class Laboratory:
                 if evaluation.measure == "fidelity":
                     scores = Fidelity.of(runs[seed, False], self.dataset, split=self.split).scores()["node"]
                     fakes = "fake_test" if evaluation.subset == "all" else "fake_zero_shot"
-                    value = mean_score(scores[fakes], capped=True)
+                    value = capped_mean(scores[fakes])
                     cells[key].values |= {} if value is None else {seed: 100 * value}
                 else:
                     self._fill(cells[key], seed, evaluation, trials[key, seed])
@@ -176,10 +183,11 @@ class Laboratory:
         if evaluation.task == "sgdet":
             cell.coverage += [self.trials.recall(trial).coverage()["coverage"] for trial in trials]
 
-    def _trained(self, name: str, settings: Settings, parent: Path | None = None) -> Path:
+    def _trained(self, name: str, settings: Settings, datasets: int | None, parent: Path | None = None) -> Path:
         """The folder of the finished run with these settings. Processes may share the laboratory."""
         local = [content_digest(path) for path in settings.local_sources().values()]
-        key = self._digest, self._validate, settings.portable().model_dump_json(), local, parent and parent.name[-12:]
+        data = " ".join(self._digests[:datasets])
+        key = data, self._validate, settings.portable().model_dump_json(), local, parent and parent.name[-12:]
         digest, runs = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:12], self.folder / "runs"
         runs.mkdir(parents=True, exist_ok=True)
         with FileLock(runs / f".{digest}.lock"):
@@ -188,13 +196,13 @@ class Laboratory:
                 note(f"Training {name}, seed {settings.seed}")
                 is_whole = not folder.exists()
                 options: dict[str, Any] = {"start_from": parent, "validate": self._validate, "device": self.device}
-                seconds = train([self.dataset, *self._others], folder, settings, resume=True, **options)
+                seconds = train(self._datasets[:datasets], folder, settings, resume=True, **options)
                 if is_whole:
                     write_text(_clock(folder), f"{seconds:.1f}\n")
         return folder
 
 
-def _require_runnable(variants: Mapping[str, Variant]) -> None:
+def _require_runnable(variants: Mapping[str, Variant], datasets: int) -> None:
     """A mistyped model or file in the last variant must not wait for the hours that the others train."""
     # Variants share their sources, so each is tried once. A revision is found without fetching the weights.
     require_model = cache(lambda name: Pretrained(name).revision)
@@ -202,6 +210,8 @@ def _require_runnable(variants: Mapping[str, Variant]) -> None:
     for name, variant in variants.items():
         settings = variant.settings
         try:
+            if (wanted := max(its.datasets or 0 for its in (variant, variant.updates_of or variant))) > datasets:
+                raise InputError(f"it needs {wanted} datasets, and has {datasets}; repeat --data")
             encoder = _encoder(settings)
             require_trainable(settings, encoder, has_parent=False)
             require_model(settings.backbone)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import NamedTuple
 
 import torch
@@ -26,17 +27,18 @@ from sgg.training.batches.schedule import Schedule, derived_seed
 class Scenes(NamedTuple):
     """What the GAN reads."""
 
-    real: Batch  # the true labels and boxes with the sampled pairs, which the discriminators judge
+    real: Batch  # the photos' true labels and boxes with the sampled pairs, which the discriminators judge
     fake: Batch  # the same pairs with the perturbed labels and boxes
     drawn: Batch  # those with the annotated relations, from which the generator draws
+    painted: Batch | None = None  # likewise, the graphs that have no photo
 
 
 class Example(NamedTuple):
-    """B images. Where F learns from fakes, `inputs` and `targets` hold them twice: real, then fake."""
+    """`inputs` and `targets` hold the real graphs, then the fakes of the photos, then the painted graphs."""
 
     inputs: Inputs
     targets: Targets
-    fetched: list[Fetched]
+    fetched: list[Fetched]  # one for each real graph
     mirrored_extent: list[float]  # for each map, the share of its width to mirror, or 0
     scenes: Scenes | None
     graphn_draws: tuple[int, int]  # how often GraphN looked for a replacement, and found none
@@ -55,19 +57,18 @@ class Examples:
     move_boxes: Callable[[GraphSet, torch.Generator], GraphSet] | None = None  # gives perturbed objects new ones
 
     def __post_init__(self) -> None:
-        self.graphs, self.settings, self.steps_per_epoch = (
-            self.schedule.graphs,
-            self.schedule.settings,
-            self.schedule.steps_per_epoch,
-        )
-        self._mirror = Mirror(self.graphs.vocabulary.objects, self.graphs.vocabulary.predicates)
+        graphs, self.settings = self.schedule.graphs, self.schedule.settings
+        self.steps_per_epoch = self.schedule.steps_per_epoch
+        self._is_real = pictured(graphs) | (not self.model.needs_photos(self.settings))
+        self.graphs = graphs if self._is_real.all() else graphs[self._is_real]  # those that it can read unpainted
+        self._mirror = Mirror(graphs.vocabulary.objects, graphs.vocabulary.predicates)
         self._epoch, self._batches = 0, self.schedule.batches(0)
 
     def __call__(self, step: int) -> Example:
         settings, extent_of = self.settings, self.source.encoder.backbone.framing.extent
         generator = torch.Generator().manual_seed(derived_seed(settings.seed, "example", step, self.rank))
         rows, also_related = self._rows(step), None
-        graphs = self.graphs.select(rows)
+        graphs = self.schedule.graphs.select(rows)
         if self.proposals is not None:
             graphs, also_related = match_proposals(graphs, self.proposals.select(rows), generator)
         flipped = torch.rand(len(graphs), generator=generator) < 0.5 * settings.flip
@@ -76,31 +77,47 @@ class Examples:
         perturbed = self.move_boxes(perturbed, generator) if self.move_boxes else perturbed
         sampled, has_photo = self._with_pairs(graphs, generator, also_related), pictured(graphs)
 
-        scenes, taught, readable, degree = None, sampled, graphs.y if settings.uses_gan else perturbed.y, graphs.degree
+        is_real, scenes = self._is_real[rows], None
+        taught, readable, degree, has_map = sampled, perturbed.y, graphs.degree, has_photo
         if settings.uses_gan:
-            real, fake, drawn = (
-                part[has_photo] for part in (sampled, replace(sampled, y=perturbed.y, boxes=perturbed.boxes), perturbed)
+            is_faked = (has_photo | settings.gan.paint) & bool(settings.fake_weight)
+            fakes = replace(sampled, y=perturbed.y, boxes=perturbed.boxes)
+            scenes = self._scenes(sampled[has_photo], fakes[has_photo], perturbed[has_photo])
+            if (is_painted := is_faked & ~has_photo).any():
+                scenes = scenes._replace(painted=self._scene(perturbed[is_painted]))
+            # A batch has its photos first, so these fakes are in the order of the scenes.
+            taught, parts = GraphSet.concatenate([sampled[is_real], fakes[is_faked]]), (is_real, is_faked)
+            readable, degree = taught.y, torch.cat([degree[part[graphs.node_graph]] for part in parts])
+            rows, has_map = (
+                torch.cat([rows[part] for part in parts]),
+                torch.cat([has_photo[is_real], is_faked[is_faked]]),
             )
-            judged = [part.with_relations((part.edge_type >= -1).nonzero()[:, 0]) for part in (real, fake)]
-            scenes = Scenes(*(scene_of(part, extent=extent_of(part.image_size)) for part in (*judged, drawn)))
-            if settings.fake_weight:
-                taught, rows = GraphSet.concatenate([sampled, fake]), torch.cat([rows, rows[has_photo]])
-                readable, degree = taught.y, torch.cat([degree, drawn.degree])
-        is_given = (torch.rand(len(taught), generator=generator) < settings.true_label_share) | ~pictured(taught)
+        # An open-vocabulary detector names an object by its own token, which a painted map does not have.
+        is_named = has_map if self.source.encoder.reader is None else pictured(taught)
+        is_given = (torch.rand(len(taught), generator=generator) < settings.true_label_share) | ~is_named
         shown = replace(taught, y=readable.masked_fill(~is_given[taught.node_graph], UNLABELLED))
         shown = shown.with_objects(shown.y < UNLABELLED) if self.model.finds_boxes else shown
         detected = None if self.proposals is None else torch.full_like(shown.y, UNLABELLED)
-        inputs = Inputs.of(shown, extent_of(shown.image_size), labels=shown.y, detected=detected)
+        inputs = Inputs.of(shown, extent_of(shown.frame), labels=shown.y, has_photo=has_map, detected=detected)
         # Recall counts an object once for each of its relations, and the loss may follow it in that.
+        weights = (1 + settings.degree_weight * degree) * (is_named | ~has_map)[taught.node_graph]
         known = self.annotated[0][self.datasets[rows]], self.annotated[1][self.datasets[rows]]
-        targets = Targets.of(taught, node_weight=1 + settings.degree_weight * degree, known=known, real=len(graphs))
+        targets = Targets.of(taught, node_weight=weights, known=known, real=int(is_real.sum()))
         mirrored = (extent_of(graphs.image_size)[:, 0] * flipped)[has_photo].tolist()
-        return Example(inputs, targets, list(map(self.source.fetch, photos_of(graphs))), mirrored, scenes, draws)
+        fetched = [self.source.fetch(photo) for photo in compress(photos_of(graphs), is_real.tolist())]
+        return Example(inputs, targets, fetched, mirrored, scenes, draws)
 
     def maps_of(self, example: Example) -> tuple[Tensor, Tensor]:
         """The maps and tokens. In the main process, since it may run the encoder."""
         encoded, shares = self.source.complete(example.fetched), example.mirrored_extent
         return mirror_maps(encoded.maps, shares), mirror_tokens(encoded.tokens, shares)
+
+    def _scenes(self, real: GraphSet, fake: GraphSet, drawn: GraphSet) -> Scenes:
+        judged = [part.with_relations((part.edge_type >= -1).nonzero()[:, 0]) for part in (real, fake)]
+        return Scenes(*map(self._scene, (*judged, drawn)))
+
+    def _scene(self, graphs: GraphSet) -> Batch:
+        return scene_of(graphs, extent=self.source.encoder.backbone.framing.extent(graphs.frame))
 
     def _rows(self, step: int) -> Tensor:
         epoch, number = divmod(step, self.steps_per_epoch)
