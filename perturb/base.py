@@ -1,7 +1,7 @@
 """What all perturbations share: the choice of nodes, the seed, and the record of former labels."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
@@ -10,6 +10,7 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
 from graphs.core.graph_set import GraphSet
+from graphs.core.record_form import with_plausibility
 from graphs.core.segments import order_in_groups, rank_in_group
 from graphs.core.vocabulary import UNLABELLED, Vocabulary
 from graphs.errors import InputError
@@ -89,14 +90,17 @@ class Perturbation(BaseTransform):
         node_graph = torch.zeros_like(data.y) if data.batch is None else data.batch
         original = data.original if "original" in data else torch.full_like(data.y, UNLABELLED)
         data.y, data.original = self._perturb(Scenes(data.y, data.edge_index, data.edge_type, node_graph), original)
+        if isinstance(extras := getattr(data, "extras", None), str):
+            data.extras = with_plausibility(extras, {})
+        elif isinstance(extras, list):
+            data.extras = [with_plausibility(text, {}) for text in extras]
         return data
 
     def apply(self, graphs: GraphSet) -> GraphSet:
         """Perturb every graph of a set, which may have any vocabulary."""
         graphs = graphs.require_labels().in_vocabulary(self.vocabulary)
         scenes = Scenes(graphs.y, graphs.edge_index, graphs.edge_type, graphs.node_graph)
-        y, original = self._perturb(scenes, graphs.original)
-        return replace(graphs, y=y, original=original)
+        return graphs.relabelled(*self._perturb(scenes, graphs.original))
 
     def __getstate__(self) -> dict[str, Any]:
         """torch cannot hand a generator to a spawned loader worker, so its state travels as bytes."""

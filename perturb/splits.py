@@ -19,13 +19,13 @@ def perturb_split(dataset: GraphSet, split: str, perturbation: Perturbation, *, 
     dataset = dataset.in_vocabulary(perturbation.vocabulary)
     perturbed = perturbation.apply(dataset.require_split(split))
     inside = [name == split for name in dataset.split]
-    nodes = torch.tensor(inside)[dataset.node_graph]
+    nodes, theirs = torch.tensor(inside)[dataset.node_graph], iter(perturbed.extras)
     return replace(
         dataset,
         y=dataset.y.masked_scatter(nodes, perturbed.y),
         original=dataset.original.masked_scatter(nodes, perturbed.original),
         extras=[
-            json.dumps(json.loads(extras or "{}") | {"perturbation": record}) if is_inside else extras
+            json.dumps(json.loads(next(theirs) or "{}") | {"perturbation": record}) if is_inside else extras
             for extras, is_inside in zip(dataset.extras, inside, strict=True)
         ],
     )

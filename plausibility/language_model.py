@@ -57,13 +57,19 @@ class LanguageModel:
     def answer(self, queries: Sequence[Query]) -> Iterator[tuple[int, Answer]]:
         """Each query's position and answer, in the order in which they are ready."""
         encoded = [self.encoder.encode(query) for query in queries]
-        for rows in _batches([len(item.tokens) for item in encoded]):
-            batch = [encoded[row] for row in rows]
+        by_text: dict[tuple[int, ...], list[int]] = {}  # queries that read alike, as a pair's often do, share a pass
+        for row, item in enumerate(encoded):
+            by_text.setdefault(tuple(item.tokens), []).append(row)
+        alike = list(by_text.values())
+        for texts in _batches([len(tokens) for tokens in by_text]):
+            batch = [encoded[alike[text][0]] for text in texts]
             logits = self._masked_logits(batch).split([len(item.answer) for item in batch])
-            for row, item, gap in zip(rows, batch, logits, strict=True):  # gap: [pieces, V]
-                score = float(gap[torch.arange(len(gap)), item.answer].mean())
+            for text, gap in zip(texts, logits, strict=True):  # gap: [pieces, V]
                 best = gap.topk(min(GUESSES, gap.shape[1])).indices.T.tolist()  # [guesses, pieces]
-                yield row, Answer(item.query, score, tuple(self._tokenizer.decode(ids).strip() for ids in best))
+                guesses = tuple(self._tokenizer.decode(ids).strip() for ids in best)
+                for row in alike[text]:
+                    score = float(gap[torch.arange(len(gap)), encoded[row].answer].mean())
+                    yield row, Answer(encoded[row].query, score, guesses)
 
     @torch.inference_mode()
     def _masked_logits(self, batch: list[Encoded]) -> Tensor:

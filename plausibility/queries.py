@@ -1,8 +1,10 @@
 """Graphs as text with one gap (Knyazev et al., 2021, section 3.2)."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
+
+from torch import Tensor
 
 from graphs.core.graph_set import GraphSet
 from graphs.core.scene_graph import SceneGraph
@@ -47,6 +49,11 @@ def phrase(triplet: Triplet) -> tuple[str, ...]:
     return "the", subject, predicate, "the", target, ","
 
 
+def changed_nodes(graphs: GraphSet) -> Tensor:
+    """[N] the perturbed nodes that a relation shows."""
+    return (graphs.original != UNLABELLED) & (graphs.degree > 0)
+
+
 def sample_graphs(graphs: GraphSet, settings: Settings) -> GraphSet:
     """The graphs to score: those with a relation, up to the limit.
 
@@ -59,25 +66,52 @@ def sample_graphs(graphs: GraphSet, settings: Settings) -> GraphSet:
 
 def make_queries(graph: SceneGraph, settings: Settings) -> Iterator[Query]:
     """The queries of a labelled graph with a relation. They depend on the seed and this graph alone."""
-    generator = random.Random(f"{settings.seed}:{graph.image_id}")
-    names, original = graph.vocabulary.objects, graph.original.tolist()
-    labels = [names[label] for label in graph.y.tolist()]
-    relations = list(zip(*graph.edge_index.tolist(), graph.edge_type.tolist(), strict=True))
-    generator.shuffle(relations)
-    triplets = tuple(
-        (labels[subject], graph.vocabulary.predicates[kind], labels[target]) for subject, target, kind in relations
-    )
-    mentions: dict[int, list[tuple[int, int]]] = {}
-    for row, (subject, target, _) in enumerate(relations):
-        mentions.setdefault(subject, []).append((row, SUBJECT))
-        mentions.setdefault(target, []).append((row, OBJECT))
-
-    nodes = sorted(mentions)
+    reading, labels, original = _Reading(graph, settings), graph.y.tolist(), graph.original.tolist()
+    nodes = sorted(reading.mentions)
     if not settings.all_nodes:
         # Each node gets a lot whether perturbed or not, so copies of a graph mask the same node where they can.
-        nodes = [min(nodes, key=lambda node: (original[node] == UNLABELLED, generator.random()))]
+        nodes = [min(nodes, key=lambda node: (original[node] == UNLABELLED, reading.generator.random()))]
     for node in nodes:
-        row, role = generator.choice(mentions[node])
-        former = None if original[node] == UNLABELLED else names[original[node]]
-        shown, row = (triplets, row) if settings.context else (triplets[row : row + 1], 0)
-        yield Query(graph.image_id, node, former, shown, row, role)
+        yield reading.query(node, reading.generator.choice(reading.mentions[node]), labels, original[node])
+
+
+def paired_queries(graph: SceneGraph, settings: Settings) -> Iterator[Query]:
+    """For each changed node with a relation, one query of the true graph twice: for its true label, then for its new.
+
+    The node's other relations are left out, or the model would copy any label from them.
+    """
+    reading, original = _Reading(graph, settings), graph.original.tolist()
+    true = graph.y.where(graph.original == UNLABELLED, graph.original).tolist()
+    for node, mentions in sorted(reading.mentions.items()):
+        mention = reading.generator.choice(mentions)  # drawn for all, so that no change moves another's
+        if original[node] != UNLABELLED:
+            changed = [*true[:node], int(graph.y[node]), *true[node + 1 :]]
+            others = {row for row, _ in mentions} - {mention[0]}
+            yield reading.query(node, mention, true, UNLABELLED, without=others)
+            yield reading.query(node, mention, changed, original[node], without=others)
+
+
+class _Reading:
+    """A graph's relations in a seeded order, and the (row, role) of each node's mentions."""
+
+    def __init__(self, graph: SceneGraph, settings: Settings) -> None:
+        self._graph, self._context = graph, settings.context
+        self.generator = random.Random(f"{settings.seed}:{graph.image_id}")
+        self._relations = list(zip(*graph.edge_index.tolist(), graph.edge_type.tolist(), strict=True))
+        self.generator.shuffle(self._relations)
+        self.mentions: dict[int, list[tuple[int, int]]] = {}
+        for row, (subject, target, _) in enumerate(self._relations):
+            self.mentions.setdefault(subject, []).append((row, SUBJECT))
+            self.mentions.setdefault(target, []).append((row, OBJECT))
+
+    def query(
+        self, node: int, mention: tuple[int, int], labels: list[int], original: int, *, without: Container[int] = ()
+    ) -> Query:
+        (row, role), names, predicates = mention, self._graph.vocabulary.objects, self._graph.vocabulary.predicates
+        rows = [shown for shown in range(len(self._relations)) if shown not in without] if self._context else [row]
+        triplets = tuple(
+            (names[labels[subject]], predicates[kind], names[labels[target]])
+            for subject, target, kind in (self._relations[shown] for shown in rows)
+        )
+        former = None if original == UNLABELLED else names[original]
+        return Query(self._graph.image_id, node, former, triplets, rows.index(row), role)

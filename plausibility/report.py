@@ -1,6 +1,8 @@
 """Scores as a table, an HTML page and a CSV."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +16,17 @@ from plausibility.settings import Settings
 PAGE, TABLE = "report.html", "scores.csv"
 EXAMPLES = 5
 _COLUMNS = ("dataset", "id", "node", "label", "original", "score", "query", "guesses")
+_PAIRED_COLUMNS = ("before", "change")
 
 
 def print_scores(sets: Sequence[Scores]) -> None:
-    rows = [
-        (scores.name, len(scores.graphs), scores.mean, scores.interval and "{:.1f} to {:.1f}".format(*scores.interval))
-        for scores in sets
-    ]
-    print_table(["", "graphs", "plausibility", "95% interval"], rows)
+    rows = []
+    for scores in sets:
+        rows += [(part.name, len(part.graphs), part.mean, part.interval) for part in _before_and_after([scores])]
+        if change := scores.change:
+            rows.append((f"{scores.name}, change", len(scores.graphs), change["mean"], change["interval"]))
+    header = ["", "graphs", "plausibility", "95% interval"]
+    print_table(header, [(*row, interval and "{:.1f} to {:.1f}".format(*interval)) for *row, interval in rows])
 
 
 def write_report(
@@ -32,15 +37,25 @@ def write_report(
     page = render_page(
         "plausibility",
         PAGE,
-        datasets=datasets,
+        datasets=_before_and_after(datasets),
+        paired=[_best_and_worst(scores) for scores in datasets if scores.change],
         subsets=subsets,
-        axis=_axis(sets),
-        extremes=[_extremes(scores) for scores in sets if scores.graphs],
+        axis=_axis(_before_and_after(sets)),
+        extremes=[_extremes(scores) for scores in sets if scores.graphs and not scores.change],
         model=model,
         settings=settings,
     )
-    write_csv(folder / TABLE, _COLUMNS, _rows(sets))
+    write_csv(folder / TABLE, _COLUMNS + _PAIRED_COLUMNS * settings.paired, _rows(sets, paired=settings.paired))
     write_text(folder / PAGE, page)
+
+
+def _before_and_after(sets: Sequence[Scores]) -> list[Scores]:
+    """Paired scores make two rows."""
+    return [
+        part
+        for scores in sets
+        for part in ([scores.before, replace(scores, name=f"{scores.name}, after")] if scores.change else [scores])
+    ]
 
 
 def _axis(sets: Sequence[Scores]) -> dict[str, float]:
@@ -51,11 +66,20 @@ def _axis(sets: Sequence[Scores]) -> dict[str, float]:
     return {"start": low - margin, "length": high - low + 2 * margin}
 
 
+def _ends(ranked: list[Any]) -> tuple[list[Any], list[Any]]:
+    """Both ends of a ranking, with nothing twice."""
+    first = ranked[: min(EXAMPLES, (len(ranked) + 1) // 2)]
+    return first, ranked[len(first) :][::-1][:EXAMPLES]
+
+
+def _best_and_worst(scores: Scores) -> dict[str, Any]:
+    best, worst = _ends(sorted(scores.swaps, key=lambda swap: -swap.change))
+    return {"name": scores.name, "change": scores.change, "best": best, "worst": worst}
+
+
 def _extremes(scores: Scores) -> dict[str, Any]:
-    """Both ends of the ranking, with no graph twice. A graph shows the query that pulls it furthest that way."""
-    ranked = sorted(scores.graphs, key=lambda graph: -graph.score)
-    most = ranked[: min(EXAMPLES, (len(ranked) + 1) // 2)]
-    least = ranked[len(most) :][::-1][:EXAMPLES]
+    """The most and least plausible graphs. A graph shows the query that pulls it furthest that way."""
+    most, least = _ends(sorted(scores.graphs, key=lambda graph: -graph.score))
     return {
         "name": scores.name,
         "most": [(graph, max(graph.answers, key=lambda answer: answer.score)) for graph in most],
@@ -63,9 +87,10 @@ def _extremes(scores: Scores) -> dict[str, Any]:
     }
 
 
-def _rows(sets: Sequence[Scores]) -> Iterator[tuple[object, ...]]:
+def _rows(sets: Sequence[Scores], *, paired: bool) -> Iterator[tuple[object, ...]]:
     for scores in sets:
-        for answer in (answer for graph in scores.graphs for answer in graph.answers):
+        for answer, before in (pair for graph in scores.graphs for pair in zip_longest(graph.answers, graph.before)):
             query = answer.query
             text, guesses = "[MASK]".join(query.text()), " | ".join(answer.guesses)
-            yield scores.name, query.image_id, query.node, query.label, query.original, answer.score, text, guesses
+            row = scores.name, query.image_id, query.node, query.label, query.original, answer.score, text, guesses
+            yield row + ((before.score, answer.score - before.score) if before else (None, None)) * paired

@@ -1,10 +1,10 @@
 """The plausibility of a set of graphs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, NamedTuple
 
 from scipy.special import stdtrit
 
@@ -12,7 +12,7 @@ from graphs.core.graph_set import GraphSet
 from graphs.errors import InputError
 from graphs.support.console import note, progress, some
 from plausibility.language_model import Answer, LanguageModel
-from plausibility.queries import make_queries, sample_graphs
+from plausibility.queries import Query, changed_nodes, make_queries, paired_queries, sample_graphs
 from plausibility.settings import Settings
 
 CHUNK = 1024  # graphs whose queries are sorted by length together
@@ -21,6 +21,7 @@ CHUNK = 1024  # graphs whose queries are sorted by length together
 @dataclass(frozen=True)
 class GraphScore:
     answers: tuple[Answer, ...]  # one for each scored node
+    before: tuple[Answer, ...] = ()  # if paired, the same nodes under their true labels
 
     @property
     def image_id(self) -> str:
@@ -29,6 +30,19 @@ class GraphScore:
     @property
     def score(self) -> float:
         return fmean(answer.score for answer in self.answers)
+
+    @property
+    def swaps(self) -> list["Swap"]:
+        return list(map(Swap, self.before, self.answers))
+
+
+class Swap(NamedTuple):
+    before: Answer
+    after: Answer
+
+    @property
+    def change(self) -> float:
+        return self.after.score - self.before.score
 
 
 @dataclass(frozen=True)
@@ -42,15 +56,27 @@ class Scores:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """Student's 95% interval of the mean over graphs, or None with fewer than two."""
-        scores = [graph.score for graph in self.graphs]
-        if len(scores) < 2:
-            return None
-        margin = float(stdtrit(len(scores) - 1, 0.975)) * stdev(scores) / math.sqrt(len(scores))
-        return fmean(scores) - margin, fmean(scores) + margin
+        return _interval([graph.score for graph in self.graphs])
+
+    @property
+    def swaps(self) -> list[Swap]:
+        """Empty unless the scores are paired."""
+        return [swap for graph in self.graphs for swap in graph.swaps]
+
+    @property
+    def before(self) -> "Scores":
+        """Of paired scores: the same nodes under their true labels."""
+        return Scores(f"{self.name}, before", [GraphScore(graph.before) for graph in self.graphs if graph.before])
+
+    @property
+    def change(self) -> dict[str, Any] | None:
+        """Of paired scores: the `mean` over graphs of after minus before, its `interval`, and the number of `swaps`."""
+        changes = [fmean(swap.change for swap in graph.swaps) for graph in self.graphs if graph.before]
+        return {"mean": fmean(changes), "interval": _interval(changes), "swaps": len(self.swaps)} if changes else None
 
     def summary(self) -> dict[str, Any]:
-        return {"name": self.name, "graphs": len(self.graphs), "mean": self.mean, "interval": self.interval}
+        paired = {"before": self.before.summary(), "change": self.change} if self.change else {}
+        return {"name": self.name, "graphs": len(self.graphs), "mean": self.mean, "interval": self.interval} | paired
 
 
 def score_graphs(
@@ -62,17 +88,21 @@ def score_graphs(
         name: Stands in tables and reports. Defaults to the graphs' source.
     """
     settings, name = settings or Settings(), name or graphs.source
-    sample = sample_graphs(graphs.require_labels(), settings)
+    changed = changed_nodes(graphs.require_labels())
+    is_paired = settings.paired and bool(changed.any())
+    sample = sample_graphs(graphs.select(graphs.node_graph[changed].unique()) if is_paired else graphs, settings)
     if unknown := [label for label in sample.used_vocabulary().objects if model.encoder.is_unknown(label)]:
         note(f"{name}: {model.name} cannot spell {some(unknown)}, and scores its unknown token instead")
     total = len(sample.edge_index.unique()) if settings.all_nodes else len(sample)
+    total, ask = (2 * int(changed_nodes(sample).sum()), paired_queries) if is_paired else (total, make_queries)
     answers: list[list[Answer]] = [[] for _ in range(len(sample))]
     try:
-        for graph, answer in progress(_answers(sample, model, settings), "Scoring graphs", total=total):
+        for graph, answer in progress(_answers(sample, model, settings, ask), "Scoring graphs", total=total):
             answers[graph].append(answer)
     except InputError as error:
         raise InputError(f"{graphs.source}, {error}") from None
-    return Scores(name, [GraphScore(tuple(sorted(found, key=lambda item: item.query.node))) for found in answers])
+    ordered = [tuple(sorted(found, key=lambda item: (item.query.node, not item.query.original))) for found in answers]
+    return Scores(name, [GraphScore(found[::2], found[1::2]) if is_paired else GraphScore(found) for found in ordered])
 
 
 def score_subsets(subsets: dict[str, GraphSet], model: LanguageModel, settings: Settings) -> dict[str, Scores]:
@@ -83,9 +113,19 @@ def score_subsets(subsets: dict[str, GraphSet], model: LanguageModel, settings: 
     }
 
 
-def _answers(graphs: GraphSet, model: LanguageModel, settings: Settings) -> Iterator[tuple[int, Answer]]:
+def _interval(values: list[float]) -> tuple[float, float] | None:
+    """Student's 95% interval of the mean, or None with fewer than two values."""
+    if len(values) < 2:
+        return None
+    margin = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
+    return fmean(values) - margin, fmean(values) + margin
+
+
+def _answers(
+    graphs: GraphSet, model: LanguageModel, settings: Settings, ask: Callable[..., Iterator[Query]]
+) -> Iterator[tuple[int, Answer]]:
     for start in range(0, len(graphs), CHUNK):
         rows = range(start, min(start + CHUNK, len(graphs)))
-        asked = [(row, query) for row in rows for query in make_queries(graphs[row], settings)]
+        asked = [(row, query) for row in rows for query in ask(graphs[row], settings)]
         for position, answer in model.answer([query for _, query in asked]):
             yield asked[position][0], answer

@@ -7,6 +7,8 @@ from graphs.core.triplets import shot_masks
 from graphs.core.vocabulary import UNLABELLED
 from graphs.datasets.counts import seen_counts
 from graphs.errors import InputError
+from graphs.support.console import some
+from plausibility.queries import changed_nodes
 
 
 def comparable_parts(datasets: Sequence[GraphSet], split: str | None) -> list[GraphSet]:
@@ -25,6 +27,16 @@ def comparable_parts(datasets: Sequence[GraphSet], split: str | None) -> list[Gr
             raise InputError(f"{dataset.source} has no relation to score in: {', '.join(sorted(set(part.split)))}")
         parts.append(part.require_labels())
     return parts
+
+
+def perturbed_parts(parts: Sequence[GraphSet]) -> list[int]:
+    """Which of them `--paired` scores in pairs. There is at least one."""
+    if rows := [row for row, part in enumerate(parts) if changed_nodes(part).any()]:
+        return rows
+    raise InputError(
+        f"no changed object with a relation to score before and after in {some([part.source for part in parts])}; "
+        "give a file that `perturb` wrote, and no other --split than the one that it changed"
+    )
 
 
 def real_subsets(dataset: GraphSet) -> dict[str, GraphSet]:

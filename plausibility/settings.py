@@ -15,4 +15,5 @@ class Settings:
     limit: int | None = None  # the most graphs of a set to score, as a seeded sample
     all_nodes: bool = False  # score each node in turn, and average over the graph
     context: bool = True  # show the other triplets of the graph too
+    paired: bool = False  # in perturbed graphs, score each changed node before and after
     seed: int = 0

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from graphs.core.boxes import to_unit
+from graphs.core.record_form import with_plausibility
 from graphs.core.segments import expand_ranges, pointers
 from graphs.core.vocabulary import UNLABELLED, Vocabulary, positions, renumber
 from graphs.errors import InputError
@@ -239,7 +240,11 @@ class GraphSet(Sequence["SceneGraph"]):
     def with_true_labels(self) -> "GraphSet":
         """The graphs as they were before any perturbation."""
         true = torch.where(self.original == UNLABELLED, self.y, self.original)
-        return replace(self, y=true, original=torch.full_like(true, UNLABELLED))
+        return self.relabelled(true, torch.full_like(true, UNLABELLED))
+
+    def relabelled(self, y: Tensor, original: Tensor) -> "GraphSet":
+        """The same graphs with these labels and former labels, less the plausibility of earlier changes."""
+        return replace(self, y=y, original=original, extras=[with_plausibility(text, {}) for text in self.extras])
 
     def in_split(self, *splits: str) -> "GraphSet":
         """The graphs of these splits; there may be none."""

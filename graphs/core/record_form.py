@@ -1,6 +1,7 @@
 """A graph's tensors as a record, the dictionary that a line of a graph file holds, and that as a network."""
 
 import json
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     import networkx
 
 Record = dict[str, Any]
+BEFORE, AFTER = "original_plausibility", "plausibility"  # a changed object's scores, which `extras` hold
 
 
 def row_records(graphs: Any, ends: Tensor) -> tuple[list[Record], list[Record]]:
@@ -56,6 +58,20 @@ def network_of(record: Record) -> "networkx.MultiDiGraph":
         network.add_edges_from([(*ends, {"score": None} | relation | {"row": row})])
     network.graph.update({"image_id": record.pop("id")} | record)
     return network
+
+
+def with_plausibility(extras: str, scores: Mapping[int, tuple[float, float]]) -> str:
+    """A graph's `extras`, in which just these objects have a score before and after their change."""
+    if not scores and BEFORE not in extras:
+        return extras
+    unknown = json.loads(extras or "{}")
+    objects = {
+        row: {key: value for key, value in keys.items() if not (BEFORE in keys and key in (BEFORE, AFTER))}
+        for row, keys in unknown.pop("objects", {}).items()
+    }
+    for node, (before, after) in scores.items():
+        objects.setdefault(str(node), {}).update({BEFORE: before, AFTER: after})
+    return json.dumps(unknown | {"objects": objects})
 
 
 def _numbers(values: Tensor) -> list[Any]:

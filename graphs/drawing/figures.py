@@ -13,7 +13,15 @@ from graphs.core.scene_graph import SceneGraph, counted
 from graphs.core.triplets import TripletCounts
 from graphs.drawing.canvas import MUTED, Canvas, Text, new_canvas, shortened
 from graphs.drawing.layout import Rect, Size, lay_out
-from graphs.drawing.looks import GREY, Chip, object_chip, object_chips, relation_arrow, stresses_zero_shots
+from graphs.drawing.looks import (
+    GREY,
+    Chip,
+    has_plausibility,
+    object_chip,
+    object_chips,
+    relation_arrow,
+    stresses_zero_shots,
+)
 from graphs.drawing.marks import VERDICT_WORDS, edges_in_order, is_predicted, marked_network
 from graphs.drawing.photo import draw_photo
 from graphs.errors import InputError
@@ -153,6 +161,8 @@ def _legend(network: nx.MultiDiGraph) -> Iterator[tuple[Chip | None, str]]:
 
     if any(original for _, original in network.nodes(data="original")):
         yield object_chip("new", {"original": "old"}, GREY), "perturbed object"
+    if any(has_plausibility(item) for _, item in network.nodes(data=True)):
+        yield None, "a → b is its plausibility before and after."
     verdicts = {str(relation.get("verdict")) for relation in relations}
     for verdict, meaning in (
         ("right", "in the truth"),

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from graphs.core.graph_set import GraphSet
+from graphs.core.record_form import BEFORE
 from graphs.core.scene_graph import score_text
 from graphs.core.triplets import TripletCounts
 from graphs.core.vocabulary import UNLABELLED
@@ -18,7 +19,7 @@ from graphs.datasets.loading import dataset_files, load_dataset, read_dataset
 from graphs.datasets.search import Match, Pattern
 from graphs.datasets.splits import with_splits
 from graphs.drawing.figures import Drawing, picture, write_picture
-from graphs.drawing.looks import object_names
+from graphs.drawing.looks import change_text, object_names
 from graphs.drawing.marks import VERDICT_WORDS, edges_in_order, is_predicted, marked_network
 from graphs.drawing.pages import render_page
 from graphs.errors import InputError, nearest_names
@@ -129,12 +130,13 @@ def _with_ids(graphs: GraphSet, ids: Sequence[str]) -> GraphSet:
 
 
 def _first(graphs: GraphSet, limit: int | None) -> GraphSet:
-    """The first graphs. A perturbed file also holds copied splits, so its changed graphs go before those."""
+    """The first graphs. A perturbed file also holds copied splits, so its scored and changed graphs go first."""
     if limit is None:
         return graphs
     is_copy = torch.ones(len(graphs), dtype=torch.bool)
     is_copy[graphs.node_graph[graphs.original != UNLABELLED]] = False
-    return graphs.select(is_copy.argsort(stable=True)[:limit])
+    is_scored = torch.tensor([BEFORE in extras for extras in graphs.extras])
+    return graphs.select((is_copy.long() - is_scored.long()).argsort(stable=True)[:limit])
 
 
 def _refuse_too_many(chosen: GraphSet, out: Path) -> None:
@@ -192,5 +194,6 @@ def _page(drawings: Iterable[Drawing], data: Path, summary: str, *, marked: bool
         summary=summary,
         marked=marked,
         score_text=score_text,
+        change_text=change_text,
         sections=sections,
     )

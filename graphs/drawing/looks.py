@@ -8,6 +8,7 @@ from typing import Any
 import networkx as nx
 from matplotlib.colors import to_hex, to_rgb
 
+from graphs.core.record_form import AFTER, BEFORE
 from graphs.core.scene_graph import numbered, score_text
 from graphs.drawing.canvas import DASHES, INK, MUTED, TINT, Canvas, Text, shortened
 from graphs.drawing.layout import Point, Rect, Size
@@ -73,11 +74,19 @@ def object_chips(network: nx.MultiDiGraph) -> list[Chip]:
     ]
 
 
+def change_text(item: Mapping[str, Any]) -> str:
+    """Of a perturbed object: "was dog", or with its plausibility before and after, "was dog · 9.1 → 4.2"."""
+    scores = f" · {item[BEFORE]:.1f} → {item[AFTER]:.1f}" if has_plausibility(item) else ""
+    return f"was {shortened(item['original'])}{scores}"
+
+
+def has_plausibility(item: Mapping[str, Any]) -> bool:
+    return bool(item.get("original")) and all(isinstance(item.get(key), int | float) for key in (BEFORE, AFTER))
+
+
 def object_chip(name: str, item: Mapping[str, Any], colour: str) -> Chip:
     if item.get("original"):
-        return Chip(
-            Text(name, colour="white", bold=True), Text(f"was {shortened(item['original'])}", 9, "white"), RED, RED
-        )
+        return Chip(Text(name, colour="white", bold=True), Text(change_text(item), 9, "white"), RED, RED)
     if item.get("verdict") == "missed":
         return Chip(Text(name, colour=MUTED), Text(""), "white", MUTED, dashed=True)
     return Chip(Text(name), Text(""), _pale(colour), colour)
