@@ -8,6 +8,7 @@ from torch import Tensor
 
 from graphs.core.graph_set import GraphSet
 from graphs.core.scores import triplet_scores as triplet_scores
+from graphs.core.segments import join
 from graphs.core.vocabulary import Vocabulary, positions, renumber
 
 # The test subsets, by the lowest and highest training count of their triplets.
@@ -58,6 +59,16 @@ class TripletCounts:
         if graphs.vocabulary == self.vocabulary:
             return self.lookup(graphs.triplets)
         return self.lookup(_renumbered(graphs.triplets, graphs.vocabulary, self.vocabulary))
+
+    def seen_between(self, graphs: GraphSet, pairs: Tensor) -> Tensor:
+        """[E, predicates] which triplets occur here, for [2, E] pairs of the objects of graphs in any vocabulary."""
+        known = _renumbered(self.triplets, self.vocabulary, graphs.vocabulary)
+        subjects, predicates, targets = known[(known >= 0).all(dim=1)].T
+        keys, order = (subjects * _BASE + targets).sort()
+        pair, row = join(graphs.y[pairs[0]] * _BASE + graphs.y[pairs[1]], keys)
+        seen = torch.zeros(pairs.size(1), len(graphs.vocabulary.predicates), dtype=torch.bool)
+        seen[pair, predicates[order[row]]] = True
+        return seen
 
     @cached_property
     def _keys(self) -> Tensor:

@@ -1,13 +1,15 @@
 """From the probabilities of all pairs to ranked, named triplets."""
 
+import math
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from graphs.core.graph_set import GraphSet
 from graphs.core.segments import order_in_groups, pointers, rank_in_group
-from graphs.core.triplets import triplet_scores
+from graphs.core.triplets import TripletCounts, triplet_scores
 from graphs.errors import InputError
 
 DEFAULT_TOP = 100
@@ -39,6 +41,16 @@ class Prediction:
             edge_type=predicate,
             edge_score=self.predicates[pair, predicate],
         )
+
+    def favouring_unseen(self, counts: TripletCounts, factor: float) -> "Prediction":
+        """With `factor` times the odds for each triplet that `counts` lacks. A pair stays as likely to be related.
+
+        This is the calibrated stacking of Chao et al. (2016). What it gains in zero-shot recall, rare triplets lose.
+        """
+        if not 1 <= factor < math.inf:
+            raise InputError(f"factor is {factor:g}; it must be 1 or more, such as 2")
+        tilted = torch.where(counts.seen_between(self.graphs, self.pairs), self.predicates / factor, self.predicates)
+        return replace(self, predicates=normalize(tilted, p=1, eps=1e-30) * self.predicates.sum(dim=1, keepdim=True))
 
     def features_of(self, ranked: GraphSet) -> tuple[Tensor, Tensor]:
         """One row for each object and each relation of what `ranked` gave."""
