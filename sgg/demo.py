@@ -1,76 +1,122 @@
-"""The demo: both papers on a rendered dataset, with nothing to download but two small pretrained models."""
+"""The demo: the starter on a photo, then the default model on a few rendered scenes. It downloads no data."""
 
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from typing import Any
 
-import torch
+from matplotlib.cbook import get_sample_data
 
 from graphs import GraphSet, TripletCounts, load_dataset
-from graphs.drawing import draw_graph
+from graphs.drawing.figures import draw_graph, write_picture
+from graphs.images.reading import read_image
 from graphs.rendered import render_dataset
 from graphs.support.console import note, print_table, results
 from graphs.support.files import require_empty_folder
 from perturb import make_perturbation
+from perturb.corruptions import MIXED, NAMES, Corruption
 from sgg.evaluation.report import score_title
 from sgg.runs.run import Run, load
-from sgg.settings.choices import DETR
+from sgg.settings.choices import Task
 from sgg.settings.settings import Settings
 from sgg.training.train import train
 
-SETTINGS = {"backbone": "facebook/dinov2-small", "detector": DETR, "image_side": 224, "model": "motifs"}
-VARIANTS = {
-    "baseline": {"augment": "none", "norm": "none", "lee": False},
-    "full": {"augment": "graphn", "norm": "nrm", "lee": True},
-}
-DRAWINGS = 4
+PHOTO = "grace_hopper.jpg"  # in the public domain; matplotlib ships it
+CLASSES = ("officer", "cap", "spectacles", "uniform", "necktie", "flag", "guitar")
+PREDICATES = ("wearing", "holding", "in front of", "behind")
+TASKS: dict[str, Task] = {"PredCls": "predcls", "SGCls": "sgcls", "SGDet": "sgdet"}
+PAPERS = {"augment": "graphn", "norm": "nrm", "lee": True}
+PICTURED = 30  # training scenes that keep their picture
+DRAWINGS = 3
 
 
 def run_demo(
-    out: Path | None, *, seed: int = 0, force: bool = False, images: int = 300, settings: Settings | None = None
+    out: Path | None,
+    *,
+    seed: int = 0,
+    force: bool = False,
+    images: int = 200,
+    settings: Settings | None = None,
+    starter: Path | str = "starter",
 ) -> None:
-    """Render, train, compare and draw, in `out` or else in the first free one of runs/demo, runs/demo-2, ..."""
+    """Predict, render, train, compare and draw, in `out` or else the first free one of runs/demo, runs/demo-2, ..."""
     names = (Path("runs", "demo" if number == 1 else f"demo-{number}") for number in count(1))
     out = out or next(path for path in names if not path.exists())
     require_empty_folder(out, force=force)
-    settings = settings or Settings().updated(SETTINGS)
+    _describe_photo(run := load(starter), out / "drawings")
+
     note(f"Rendering {images} cartoon scenes into {out / 'data'}")
     dataset = load_dataset(render_dataset(out / "data", images=images, seed=seed))
-
-    runs = {}
-    for name, changes in VARIANTS.items():
+    training, corruption = dataset.in_split("train"), Corruption(MIXED, seed=seed)
+    few, others = GraphSet.concatenate([training[:PICTURED], dataset.in_split("val")]), training[PICTURED:]
+    more = GraphSet.concatenate([few, replace(others, image_path=[""] * len(others))])
+    default = (settings or Settings()).updated({"seed": seed})
+    inherited = (settings or run.description.handed_down).updated({"seed": seed})
+    run = run.with_names(dataset.vocabulary.objects, dataset.vocabulary.predicates)
+    note("Scoring the starter on the test scenes, clean and corrupted")
+    recalls = {"starter": _recalls(run, dataset, corruption)}
+    for name, graphs, chosen, start_from in (
+        ("baseline", few, default, None),
+        ("full", few, default.updated(PAPERS), None),
+        ("tuned", few, inherited, starter),
+        ("graphs", more, inherited, starter),
+    ):
         note(f"Training {out / name}")
-        train(dataset, out / name, settings.updated({**changes, "seed": seed}), force=force)
-        runs[name] = load(out / name)
-    _print_recalls(runs, dataset)
-    _draw(runs["full"], dataset, out / "drawings", seed)
+        train(graphs, out / name, chosen, start_from=start_from, force=force)
+        recalls[name] = _recalls(run := load(out / name), dataset, corruption)
+    _draw(run, dataset, out / "drawings", corruption)
+
+    rows = [
+        [f"{title} R@20", scores["relations"], *(column[title]["R@20"] for column in recalls.values())]
+        for title, scores in recalls["starter"].items()
+    ]
+    print_table(["rendered test scenes", "relations", *recalls], rows, title=score_title("standard"))
     results.print(
-        "\nfull = baseline + GraphN + GAN + NRM + LEE. The data is rendered, and this is one seed on a few images:\n"
-        "it shows that the pipeline works, not what it gains on photos. docs/results.md has those figures.\n"
-        f"Predicted and perturbed graphs are drawn in {out / 'drawings'}.",
+        "\nstarter   not trained on these scenes, only given their names\n"
+        f"baseline  the default model, trained on {PICTURED} scenes\n"
+        "full      baseline + both papers: GraphN, GAN, NRM and LEE\n"
+        "tuned     baseline, but --from starter\n"
+        f"graphs    tuned + {len(others)} graphs without their pictures\n\n"
+        "Zero-shot relations are in no rendered training graph; the starter's own data may have them.\n"
+        f"A corrupted scene has one of the {len(NAMES)} corruptions, at its worst.\n"
+        "The data is rendered, and this is one seed on a few images: it shows how the product works,\n"
+        f"not what it scores on photos. docs/results.md has those figures. The drawings are in {out / 'drawings'}.",
         soft_wrap=True,
     )
 
 
-def _print_recalls(runs: dict[str, Run], dataset: GraphSet) -> None:
-    rows = []
-    for task, title in (("predcls", "PredCls"), ("sgcls", "SGCls")):
-        scores = [run.evaluate(dataset, task=task) for run in runs.values()]  # type: ignore[arg-type]
-        for subset, key in (("all", "R@20"), ("all", "mR@20"), ("zero_shot", "R@20")):
-            measure = f"{title} {'zero-shot ' if subset == 'zero_shot' else ''}{key}"
-            rows.append([measure, scores[0][subset]["relations"], *(score[subset][key] for score in scores)])
-    print_table(["rendered test scenes", "relations", *runs], rows, title=score_title("standard"))
+def _describe_photo(run: Run, folder: Path) -> None:
+    graph = run.predict(get_sample_data(PHOTO, asfileobj=False), classes=CLASSES, predicates=PREDICATES)
+    graph.draw(folder / "photo.png")
+    results.print(
+        f"The starter on a bare photo, {PHOTO}, with a user's names\n"
+        f"classes: {', '.join(CLASSES)}\npredicates: {', '.join(PREDICATES)}\n\n"
+        f"{graph.sure().to_text()}\n",
+        soft_wrap=True,
+    )
 
 
-def _draw(run: Run, dataset: GraphSet, folder: Path, seed: int) -> None:
-    """The first test scenes as predicted from their boxes, and the first training scenes as GraphN changes them."""
+def _recalls(run: Run, dataset: GraphSet, corruption: Corruption) -> dict[str, Any]:
+    """The scores for each row of the table. Every run has the same zero-shot relations."""
+    rows, counts = {}, TripletCounts.of(dataset.in_split("train", "val"))
+    for title, task in TASKS.items():
+        scores = run.evaluate(dataset, task=task, counts=counts)
+        rows |= {title: scores["all"], f"{title} zero-shot": scores["zero_shot"]}
+    return rows | {"SGDet corrupted": run.evaluate(dataset, task="sgdet", corruption=corruption)["all"]}
+
+
+def _draw(run: Run, dataset: GraphSet, folder: Path, corruption: Corruption) -> None:
+    """Test scenes from their boxes, and bare, both clean and corrupted; and training scenes as GraphN changes them."""
     dataset = dataset.in_vocabulary(run.vocabulary)
     test, training = (dataset.in_split(split) for split in ("test", "train"))
-    shown = test.select(torch.arange(len(test))[:DRAWINGS])
-    predicted = GraphSet.concatenate(list(run.predict_graphs(shown, task="sgcls")))
-    for graph, truth in zip(predicted, shown, strict=True):
-        path = folder / f"predicted-{graph.image_id}.png"
-        draw_graph(graph, path, counts=run.counts(), truth=truth, top=truth.num_edges)
-    graphn = make_perturbation("graphn", dataset, vectors=run.knowledge.vectors, seed=seed)
-    for graph in graphn.apply(training.select(torch.arange(len(training))[:DRAWINGS])):
+    for truth in test[:DRAWINGS]:
+        name, picture = truth.image_id, read_image(truth.image_path)
+        boxed = run.predict(truth.image_path, boxes=truth.boxes)
+        draw_graph(boxed, folder / f"predicted-{name}.png", counts=run.counts(), truth=truth, top=truth.num_edges)
+        pictures = {name: picture, f"{name}, {corruption.of_image(name).name}": corruption(picture, name)}
+        drawings = (replace(run.predict(image).drawing(), title=title) for title, image in pictures.items())
+        write_picture(drawings, folder / f"sure-{name}.png")
+    graphn = make_perturbation("graphn", dataset, vectors=run.vectors_of(run.vocabulary.objects), seed=corruption.seed)
+    for graph in graphn.apply(training[:DRAWINGS]):
         path = folder / f"perturbed-{graph.image_id}.png"
         draw_graph(graph, path, counts=run.counts(), test_counts=TripletCounts.of(test))
