@@ -38,7 +38,7 @@ Meanings = dict[str, str | None]  # each listed name's class in the photo; None 
 def lists(truth: SceneGraph) -> dict[str, Meanings]:
     rng, labels = Random(truth.image_id), truth.labels()
     relations = rng.sample(truth.triplets(), min(2, truth.num_edges))
-    present = sorted({name for subject, _, target in relations for name in (subject, target)})
+    present = sorted({name for subject, _, target in relations for name in (subject, target) if name})
     absent = rng.sample([name for name in CONSPICUOUS if name not in labels], 2)
     near = sorted(LOOKALIKES, key=lambda name: (name not in labels, rng.random()))[:2]
     everyday = {name: name for name in present} | dict.fromkeys([*absent, *(LOOKALIKES[name] for name in near)])
@@ -51,7 +51,7 @@ def lists(truth: SceneGraph) -> dict[str, Meanings]:
 
 def judged(sure: SceneGraph, truth: SceneGraph, meanings: Meanings) -> Counter[str]:
     """Ends are right on annotated boxes of their classes; a pair if those are related, and a triplet if related so."""
-    meant, labels = [meanings[name] for name in sure.labels()], truth.labels()
+    meant, labels = [meanings[str(name)] for name in sure.labels()], truth.labels()
     hits = [
         {true for true, overlap in enumerate(row) if overlap >= MIN_IOU and labels[true] == name}
         for name, row in zip(meant, box_iou(sure.boxes, truth.boxes).tolist(), strict=True)
@@ -87,7 +87,7 @@ def cases(photos: GraphSet) -> Iterator[tuple[str, SceneGraph, Meanings]]:
 
 
 def main(data: Path, run: str = "starter") -> None:
-    """On the validation photos and the last 140 for training; the constants were chosen on the first 400."""
+    """On the validation photos and the last 140 for training; the constants were swept on the first 400."""
     photos, loaded = load_dataset(data / "photos"), with_words_at_hand(sgg.load(run))
     totals: dict[str, Counter[str]] = {}
     for kind, truth, meanings in cases(GraphSet.concatenate([photos.in_split("val"), photos.in_split("train")[-140:]])):

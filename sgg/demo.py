@@ -98,7 +98,7 @@ def _describe_photo(run: Run, folder: Path) -> None:
 
 def _recalls(run: Run, dataset: GraphSet, corruption: Corruption) -> dict[str, Any]:
     """The scores for each row of the table. Every run has the same zero-shot relations."""
-    rows, counts = {}, TripletCounts.of(dataset.in_split("train", "val"))
+    rows, counts = dict[str, Any](), TripletCounts.of(dataset.in_split("train", "val"))
     for title, task in TASKS.items():
         scores = run.evaluate(dataset, task=task, counts=counts)
         rows |= {title: scores["all"], f"{title} zero-shot": scores["zero_shot"]}

@@ -65,7 +65,7 @@ class Names:
         if not (new := vocabulary.objects[len(self.vectors) :]):
             return self
         columns = {name: pad(getattr(self, name), (0, len(new))) for name in ("offered", "prior", "pictured")}
-        return replace(self, vocabulary=vocabulary, vectors=torch.cat([self.vectors, embed(new)]), **columns)
+        return replace(self, vocabulary=vocabulary, vectors=torch.cat([self.vectors, embed(new)]), **columns)  # type: ignore[arg-type]
 
     def with_classes(self, classes: Sequence[str], embed: Embed) -> "Names":
         names = self.reading(classes := _distinct(classes, "classes"), embed)
