@@ -39,6 +39,11 @@ class FeatureBank(nn.Module):
         """Keep the patches of `nodes[slots]`."""
         self.patches[slots] = patches.to(self.patches)
 
+    def means(self) -> Tensor:
+        """[classes, C, s, s]"""
+        ranges = zip(self.start.tolist(), self.count.tolist(), strict=True)
+        return torch.stack([self.patches[start : start + count].float().mean(dim=0) for start, count in ranges])
+
     def forward(self, labels: Tensor) -> Tensor:
         """[N, C, s, s] a random patch for each label."""
         draws = torch.randint(2**31, labels.shape, device=labels.device)

@@ -7,13 +7,12 @@ from torch import Tensor, nn
 from torch_geometric.data import Batch
 
 from generator.bank import FeatureBank
+from generator.canvas import Canvas
 from generator.discriminators import Discriminators, Samples
-from generator.generator import Generator
-from generator.layout import paste
+from generator.generator import Generator, Retoucher
+from generator.losses import energy_score
 from generator.settings import GanSettings
-from generator.unblending import unblended
 from graphs.core.graph_set import GraphSet
-from graphs.core.padding import Padding
 from graphs.core.pooling import roi_align, union_patches
 from graphs.core.segments import expand_ranges
 from graphs.core.vocabulary import Vocabulary
@@ -47,7 +46,8 @@ class Gan(nn.Module):
         self.bank = FeatureBank(labels, vectors, size=settings.bank_size, patch_shape=(channels, size, size))
         self.side, self.generator, self.discriminators = side, None, None
         if settings.learned:
-            self.generator = Generator(settings, vocabulary, channels=channels, side=side)
+            kind = Retoucher if settings.retouches else Generator
+            self.generator = kind(settings, vocabulary, channels=channels, side=side)
             self.discriminators = Discriminators(settings, vocabulary, channels=channels, side=side)
         self.register_buffer("mean", torch.zeros(channels, 1, 1))
         self.register_buffer("scale", torch.ones(()))
@@ -80,15 +80,27 @@ class Gan(nn.Module):
         mean, mean_square = sums / len(chosen)
         self.mean.copy_(mean[:, None, None])
         self.scale.copy_((mean_square - mean.square()).mean().clamp(min=1e-6).sqrt())
+        if isinstance(self.generator, Retoucher):
+            self.generator.centres.copy_(self.standardised(self.bank.means()))
 
     def patches_for(self, scene: Batch) -> Tensor:
-        """[N, C, s, s] a standardised real patch of each object's class."""
+        """[N, C, s, s] for the generator, a standardised real patch of each object's class."""
         patches = self.standardised(self.bank(scene.y))
-        return unblended(patches, scene, side=self.side) if self.unblends else patches
+        if self.unblends and not isinstance(self.generator, Retoucher):  # which unblends after its corrections
+            return Canvas(scene, size=self.patch_size, side=self.side).unblended(patches)
+        return patches
 
     def pasted(self, scene: Batch) -> Tensor:
         """Standardised maps made with no generator: real patches, pasted into the boxes."""
-        return paste(self.patches_for(scene), scene.map_boxes, Padding(scene), side=self.side)
+        canvas, patches = Canvas(scene, size=self.patch_size, side=self.side), self.standardised(self.bank(scene.y))
+        return canvas.pasted(canvas.unblended(patches) if self.unblends else patches)
+
+    def matching_loss(self, scene: Batch, nodes: Tensor) -> dict[str, Tensor]:
+        """How far a `Retoucher`'s objects are from the standardised real `nodes` [N, C, s, s] of the same scene."""
+        if not isinstance(self.generator, Retoucher):
+            return {}
+        draws = torch.stack([self.patches_for(scene), self.patches_for(scene)])
+        return {"matching": energy_score(self.generator.pooled(scene, draws), nodes)}
 
     def standardised(self, maps: Tensor) -> Tensor:
         return torch.addcmul(-self.mean / self.scale, maps, 1 / self.scale)

@@ -16,21 +16,36 @@ def layout(patches: Tensor, boxes: Tensor, padding: Padding, *, side: int) -> Te
         - input: `patches [N, C, s, s]`, `boxes [N, 4]` in fractions of the map
         - output: `[images, C, side, side]`
     """
-    size = patches.size(-1)
-    rows, columns = (_spread(boxes[:, axis], boxes[:, axis + 2], size, side) for axis in (1, 0))  # [N, s, side]
-    shares = (rows[:, :, None, :, None] * columns[:, None, :, None, :]).view(len(boxes), size**2, side**2)
-    values = patches.flatten(2).transpose(1, 2)  # [N, s², C]
-    # One product an image draws every patch cell and sums over the objects.
-    shares, values = (padding.pad(part).flatten(1, 2) for part in (shares.to(values.dtype), values))
-    return (shares.transpose(1, 2) @ values).unflatten(1, (side, side)).permute(0, 3, 1, 2)
+    return drawn(patches, _shares(boxes, padding, patches.size(-1), side), padding)
 
 
 def paste(patches: Tensor, boxes: Tensor, padding: Padding, *, side: int) -> Tensor:
     """A weighted mean in place of `layout`'s sum: small objects lie on top, and bare cells are 0."""
-    weights = (area(boxes) * side**2 + 1).reciprocal()[:, None, None, None]  # [N, 1, 1, 1]
-    weighted = torch.cat([patches, torch.ones_like(patches[:, :1])], dim=1) * weights
-    drawn = layout(weighted, boxes, padding, side=side)
-    return drawn[:, :-1] / drawn[:, -1:].clamp(min=0.5 / side**2)
+    return drawn(patches, pasting_shares(boxes, padding, size=patches.size(-1), side=side), padding)
+
+
+def pasting_shares(boxes: Tensor, padding: Padding, *, size: int, side: int) -> Tensor:
+    """[images, side, side, M] what each cell of a map takes from each of its M = most nodes × size² patch cells."""
+    shares = _shares(boxes, padding, size, side, (area(boxes) * side**2 + 1).reciprocal()[:, None, None])
+    return shares.div_(shares.sum(dim=3, keepdim=True).clamp(min=0.5 / side**2))
+
+
+def drawn(patches: Tensor, shares: Tensor, padding: Padding) -> Tensor:
+    """One product an image draws every patch cell and sums over the objects."""
+    maps = shares.flatten(1, 2).to(patches.dtype) @ cells_of(patches, padding)
+    return maps.unflatten(1, shares.shape[1:3]).permute(0, 3, 1, 2)
+
+
+def cells_of(patches: Tensor, padding: Padding) -> Tensor:
+    """[N, C, s, s] to [images, M, C]."""
+    return padding.pad(patches.flatten(2).mT).flatten(1, 2)
+
+
+def _shares(boxes: Tensor, padding: Padding, size: int, side: int, weights: Tensor | float = 1) -> Tensor:
+    rows, columns = (_spread(boxes[:, axis], boxes[:, axis + 2], size, side) for axis in (1, 0))  # [N, s, side]
+    rows, columns = (weights * rows).repeat_interleave(size, dim=1), columns.repeat(1, size, 1)  # [N, s², side]
+    rows, columns = (padding.pad(part).flatten(1, 2).mT.contiguous() for part in (rows, columns))
+    return rows[:, :, None] * columns[:, None]
 
 
 def _spread(start: Tensor, end: Tensor, size: int, side: int) -> Tensor:

@@ -16,5 +16,16 @@ def _settings(settings: dict[str, Any], version: int) -> dict[str, Any]:
     if version < 2:
         settings = settings | {"runtime": "fp32"}
     if version < 3:
-        settings = settings | {"swap": "neigh", "adapter": False, "gan": settings["gan"] | {"paint": False}}
+        settings = settings | {"swap": "neigh", "adapter": False, "gan": _gan(settings)}
     return settings
+
+
+def _gan(settings: dict[str, Any]) -> Any:
+    """A run that trained no GAN hands today's down to its children, unless it has the paper's."""
+    gan = settings.get("gan", {})
+    if not isinstance(gan, dict):  # damaged, as validation will say
+        return gan
+    trained = settings.get("augment") not in ("none", "labels")
+    if gan.get("paste") and not trained:
+        return {}
+    return {"unblend": False} | gan | {"paint": not trained, "retouch": False}

@@ -45,14 +45,20 @@ class JointStep:
         for name, rate in zip(("generator", "discriminator"), rates, strict=True):
             if name in self._parts:
                 self.optimisers[name] = Adam(self._parts[name].parameters(), rate, betas=(0.0, 0.9), fused=True)
+        if "generator" in self._parts and settings.gan.retouches:  # it mostly regresses, so it is trained as F is
+            group = {"params": self._parts["generator"].parameters(), "peak_lr": rates[0]}
+            self.optimisers["generator"] = AdamW([group], weight_decay=settings.weight_decay, fused=True)
 
     def __call__(self, example: Example, maps: tuple[Tensor, Tensor], *, elapsed: float) -> dict[str, float]:
         """Train on one example with its real `maps` and their tokens, when the share `elapsed` of training is over."""
         terms = self.losses(example, maps)
+        # Where fakes outnumber real graphs, each still weighs as one: a few photos with half the loss would overfit.
+        real_weight = min(1, (real := len(example.fetched)) / max(example.inputs.num_graphs - real, 1))
         for name, losses in terms.items():
             weights = [weight for weight in self._parts[name].parameters() if weight.requires_grad]
+            total = self._total(name, losses, real_weight)
             # D's loss goes back through the pass that G's loss has used.
-            self.fabric.backward(self._total(name, losses), inputs=weights, retain_graph=name == "generator")
+            self.fabric.backward(total, inputs=weights, retain_graph=name == "generator")
         norms = {
             f"{name}_gradient": nn.utils.get_total_norm([w.grad for w in part.parameters() if w.grad is not None])
             for name, part in self._parts.items()
@@ -61,9 +67,10 @@ class JointStep:
         if values["network_gradient"] > self.settings.gradient_clip:
             clip = self.settings.gradient_clip
             nn.utils.clip_grads_with_norm_(self.network.parameters(), clip, norms["network_gradient"])
-        for group in self.optimisers["network"].param_groups:
-            group["lr"] = group["peak_lr"] * rate_factor(self.settings, elapsed)
         for optimiser in self.optimisers.values():
+            for group in optimiser.param_groups:
+                if "peak_lr" in group:
+                    group["lr"] = group["peak_lr"] * rate_factor(self.settings, elapsed)
             optimiser.step()
             optimiser.zero_grad()
         return values
@@ -75,11 +82,9 @@ class JointStep:
         (real, tokens), images = maps, len(example.fetched)
         adversarial: dict[str, Terms] = {}
         if self.gan is not None and example.scenes is not None:
-            scenes = Scenes(*(scene and scene.to(real.device, non_blocking=True) for scene in example.scenes))
-            fakes, adversarial = self._fakes(self.gan, scenes, real)
+            fakes, adversarial = self._fakes(self.gan, example.scenes, real)
             parts = [maps, (fakes, tokens)] if self.settings.fake_weight else [maps]
-            if scenes.painted is not None:
-                parts.append(self._painted(self.gan, scenes.painted, tokens))
+            parts += [self._painted(self.gan, scene, tokens) for scene in example.painted]
             maps = torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
         inputs = example.inputs.with_maps(*maps)
         output, targets = self._wrapped["network"](inputs), example.targets.to(real.device, non_blocking=True)
@@ -103,19 +108,24 @@ class JointStep:
 
     def _fakes(self, gan: Gan, scenes: Scenes, maps: Tensor) -> tuple[Tensor, dict[str, Terms]]:
         """Fake maps without a gradient, since L_REC must not train G; and the losses of G and of D."""
-        real, fake, drawn, _ = scenes
+        real, fake, drawn, true = (scene.to(maps.device, non_blocking=True) for scene in scenes)
         if gan.generator is None:
             return gan(drawn), {}
         fakes = self._wrapped["generator"](drawn, gan.patches_for(drawn))
-        on_real, on_fake = self._wrapped["discriminator"](
-            gan.samples(gan.standardised(maps), real), gan.samples(fakes, fake)
-        )
-        losses = {"generator": generator_losses(on_fake), "discriminator": discriminator_losses(on_real, on_fake)}
+        samples = gan.samples(gan.standardised(maps), real)
+        on_real, on_fake = self._wrapped["discriminator"](samples, gan.samples(fakes, fake))
+        losses = {
+            "generator": generator_losses(on_fake) | gan.matching_loss(true, samples.nodes),
+            "discriminator": discriminator_losses(on_real, on_fake),
+        }
         return gan.restored(fakes.detach()), losses
 
     @torch.no_grad()
     def _painted(self, gan: Gan, scene: Batch, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """Maps for graphs without a photo, and tokens like `tokens`: each cell predicts the box that lies on top."""
+        """Maps for graphs without a photo, and tokens: each cell predicts its pasted box, with no salience."""
+        scene = scene.to(tokens.device, non_blocking=True)
+        if gan.generator is not None:
+            gan.generator.eval()  # its norms keep the statistics of the graphs that train it
         with self.fabric.autocast():
             maps = gan(scene)
         if not tokens.size(1):
@@ -123,11 +133,13 @@ class JointStep:
         boxes = paste(scene.map_boxes[:, :, None, None], scene.map_boxes, Padding(scene), side=gan.side)
         return maps, pad(boxes, (0, 0, 0, 0, 0, 1), value=IMPOSSIBLE)
 
-    def _total(self, part: str, losses: Terms) -> Tensor:
-        if part != "network":
-            return self.settings.gan.adversarial_weight * torch.stack(list(losses.values())).sum()
-        weight = self.settings.fake_weight
-        return torch.stack([loss * (weight if term.startswith("fake_") else 1) for term, loss in losses.items()]).sum()
+    def _total(self, part: str, losses: Terms, real_weight: float) -> Tensor:
+        def weight(term: str) -> float:
+            if part == "network":
+                return self.settings.fake_weight if term.startswith("fake_") else real_weight
+            return self.settings.gan.matching_weight if term == "matching" else self.settings.gan.adversarial_weight
+
+        return torch.stack([weight(term) * loss for term, loss in losses.items()]).sum()
 
     def _finite(self, terms: Terms) -> dict[str, float]:
         """The terms' means over the processes. This is the step's one wait for the device."""

@@ -134,6 +134,7 @@ def tiny(tiny_backbone, tiny_detector, toy_vectors):
         "layout_width": 8,
         "refinement_widths": [8, 8],
         "discriminator_width": 8,
+        "global_terms": True,
         "box_steps": 5,
     }
     sources = {"backbone": str(tiny_backbone), "detector": str(tiny_detector), "vectors": str(toy_vectors)}

@@ -385,7 +385,7 @@ def test_a_later_variants_missing_source_is_refused_before_anything_trains(
 def test_each_shipped_experiment_is_valid_and_its_variants_differ(path):
     variants = Experiment.read(path).variants.values()
 
-    kinds = {(its.settings, its.reweight, its.debias, its.datasets, bool(its.updates_of)) for its in variants}
+    kinds = {(its.settings, its.reweight, its.debias, its.datasets, its.baseline) for its in variants}
     assert len(kinds) == len(variants)
     assert all(variant.evaluations for variant in variants)
 
@@ -414,7 +414,7 @@ def test_fidelity_gives_its_keys_pictures_and_one_result_a_seed(cli, full_run, p
         assert {"real_test", "real_zero_shot", "fake_test", "fake_zero_shot", "pasted_test"} < set(results[kind])
         assert list(results[kind]["fake_test"]) == ["precision", "recall", "density", "coverage"]
     assert results["node"]["real_test"]["precision"] > 0.7
-    assert results["node"]["real_test"]["recall"] > results["node"]["fake_test"]["recall"]
+    assert results["node"]["fake_test"]["recall"] > 0.7
     assert results == cli(*command).json == json.loads((tmp_path / "fidelity.json").read_bytes())
     assert {"tsne.png", "maps.png", "report.html"} < {path.name for path in tmp_path.iterdir()}
     assert "has no generator" in cli("fidelity", plain_run, toy_folder, "--out", tmp_path).err

@@ -79,12 +79,14 @@ def test_each_loss_of_equation_6_reaches_only_its_part(toy, tiny, tmp_path, monk
         sgg.train(toy, tmp_path / "run", tiny.updated(FULL))
 
     classification = [prefix + name for prefix in ("", "fake_") for name in ("head", "objects", "predicates")]
-    assert reached == dict.fromkeys(classification, "F") | {f"generator_{n}": "GD" for n in ("node", "edge", "global")}
+    adversarial = {f"generator_{name}": "GD" for name in ("node", "edge", "global")}
+    assert reached == dict.fromkeys(classification, "F") | adversarial | {"matching": "G"}
 
 
 def test_the_generator_s_loss_does_not_train_the_discriminators(toy, tiny, tmp_path, monkeypatch):
     def norms(name):
-        sgg.train(toy, tmp_path / name, tiny.updated(FULL | {"epochs": 1, "batch_size": 100}), validate=False)
+        one_step = {"epochs": 1, "batch_size": 100, "gan": {"matching_weight": 0}}
+        sgg.train(toy, tmp_path / name, tiny.updated(FULL | one_step), validate=False)
         losses = RunFolder(tmp_path / name).history()[0]["losses"]
         return [losses[f"{part}_gradient"] for part in ("network", "generator", "discriminator")]
 

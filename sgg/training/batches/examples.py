@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from torch_geometric.data import Batch
 
 from generator.scene import scene_of
@@ -23,6 +24,8 @@ from sgg.features.photos import photos_of
 from sgg.networks.interface import Model
 from sgg.training.batches.schedule import Schedule, derived_seed
 
+PAINTED_TOGETHER = 10
+
 
 class Scenes(NamedTuple):
     """What the GAN reads."""
@@ -30,7 +33,7 @@ class Scenes(NamedTuple):
     real: Batch  # the photos' true labels and boxes with the sampled pairs, which the discriminators judge
     fake: Batch  # the same pairs with the perturbed labels and boxes
     drawn: Batch  # those with the annotated relations, from which the generator draws
-    painted: Batch | None = None  # likewise, the graphs that have no photo
+    true: Batch  # likewise, not perturbed
 
 
 class Example(NamedTuple):
@@ -41,6 +44,7 @@ class Example(NamedTuple):
     fetched: list[Fetched]  # one for each real graph
     mirrored_extent: list[float]  # for each map, the share of its width to mirror, or 0
     scenes: Scenes | None
+    painted: list[Batch]  # the graphs without a photo, in a few groups, as the generator reads them
     graphn_draws: tuple[int, int]  # how often GraphN looked for a replacement, and found none
 
 
@@ -61,6 +65,7 @@ class Examples:
         self.steps_per_epoch = self.schedule.steps_per_epoch
         self._is_real = pictured(graphs) | (not self.model.needs_photos(self.settings))
         self.graphs = graphs if self._is_real.all() else graphs[self._is_real]  # those that it can read unpainted
+        self._painted_size = graphs.node_ptr.diff() * ~pictured(graphs)
         self._mirror = Mirror(graphs.vocabulary.objects, graphs.vocabulary.predicates)
         self._epoch, self._batches = 0, self.schedule.batches(0)
 
@@ -77,21 +82,17 @@ class Examples:
         perturbed = self.move_boxes(perturbed, generator) if self.move_boxes else perturbed
         sampled, has_photo = self._with_pairs(graphs, generator, also_related), pictured(graphs)
 
-        is_real, scenes = self._is_real[rows], None
+        is_real, scenes, painted = self._is_real[rows], None, []
         taught, readable, degree, has_map = sampled, perturbed.y, graphs.degree, has_photo
         if settings.uses_gan:
             is_faked = (has_photo | settings.gan.paint) & bool(settings.fake_weight)
             fakes = replace(sampled, y=perturbed.y, boxes=perturbed.boxes)
-            scenes = self._scenes(sampled[has_photo], fakes[has_photo], perturbed[has_photo])
-            if (is_painted := is_faked & ~has_photo).any():
-                scenes = scenes._replace(painted=self._scene(perturbed[is_painted]))
-            # A batch has its photos first, so these fakes are in the order of the scenes.
+            scenes = self._scenes(sampled[has_photo], fakes[has_photo], perturbed[has_photo], graphs[has_photo])
+            painted = list(map(self._scene, perturbed[is_faked & ~has_photo].chunks(PAINTED_TOGETHER)))
             taught, parts = GraphSet.concatenate([sampled[is_real], fakes[is_faked]]), (is_real, is_faked)
             readable, degree = taught.y, torch.cat([degree[part[graphs.node_graph]] for part in parts])
-            rows, has_map = (
-                torch.cat([rows[part] for part in parts]),
-                torch.cat([has_photo[is_real], is_faked[is_faked]]),
-            )
+            rows = torch.cat([rows[part] for part in parts])
+            has_map = pad(has_photo[is_real], (0, int(is_faked.sum())), value=True)
         # An open-vocabulary detector names an object by its own token, which a painted map does not have.
         is_named = has_map if self.source.encoder.reader is None else pictured(taught)
         is_given = (torch.rand(len(taught), generator=generator) < settings.true_label_share) | ~is_named
@@ -105,16 +106,16 @@ class Examples:
         targets = Targets.of(taught, node_weight=weights, known=known, real=int(is_real.sum()))
         mirrored = (extent_of(graphs.image_size)[:, 0] * flipped)[has_photo].tolist()
         fetched = [self.source.fetch(photo) for photo in compress(photos_of(graphs), is_real.tolist())]
-        return Example(inputs, targets, fetched, mirrored, scenes, draws)
+        return Example(inputs, targets, fetched, mirrored, scenes, painted, draws)
 
     def maps_of(self, example: Example) -> tuple[Tensor, Tensor]:
         """The maps and tokens. In the main process, since it may run the encoder."""
         encoded, shares = self.source.complete(example.fetched), example.mirrored_extent
         return mirror_maps(encoded.maps, shares), mirror_tokens(encoded.tokens, shares)
 
-    def _scenes(self, real: GraphSet, fake: GraphSet, drawn: GraphSet) -> Scenes:
+    def _scenes(self, real: GraphSet, fake: GraphSet, *drawn: GraphSet) -> Scenes:
         judged = [part.with_relations((part.edge_type >= -1).nonzero()[:, 0]) for part in (real, fake)]
-        return Scenes(*map(self._scene, (*judged, drawn)))
+        return Scenes(*map(self._scene, (*judged, *drawn)))
 
     def _scene(self, graphs: GraphSet) -> Batch:
         return scene_of(graphs, extent=self.source.encoder.backbone.framing.extent(graphs.frame))
@@ -123,7 +124,10 @@ class Examples:
         epoch, number = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
             self._epoch, self._batches = epoch, self.schedule.batches(epoch)
-        return self._batches[number][self.rank :: self.schedule.world_size]
+        rows = self._batches[number][self.rank :: self.schedule.world_size]
+        if self.settings.uses_gan and self.settings.gan.paint:  # the photos, then by size, which saves padding
+            return rows[self._painted_size[rows].argsort(stable=True)]
+        return rows
 
     def _with_pairs(self, graphs: GraphSet, generator: torch.Generator, also_related: Tensor | None) -> GraphSet:
         if self.model.finds_boxes:  # it learns every relation, and finds its own negatives
