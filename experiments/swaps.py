@@ -53,13 +53,14 @@ WITH_COPY = {"augment": "none", "epochs": 7}
 ROWS = {
     "none": Row({"augment": "none"}, favours_unseen=True),
     "rand": Row(swapped("rand")),
-    "neigh": Row(swapped("neigh")),
+    "neigh": Row(swapped("neigh"), seeds=(0,)),
+    "neigh-tenth": Row(swapped("neigh", 0.1), favours_unseen=True),  # the default
     "graphn2": Row(swapped("graphn", alpha=2), favours_unseen=True),
-    "graphn5": Row(swapped("graphn", alpha=5)),
+    "graphn5": Row(swapped("graphn", alpha=5), seeds=(0,)),
     "graphn20": Row(swapped("graphn", alpha=20)),
-    "graphn2-tenth": Row(swapped("graphn", 0.1, alpha=2)),
+    "graphn2-tenth": Row(swapped("graphn", 0.1, alpha=2), seeds=(0,)),
     "graphn2-much": Row(swapped("graphn", 0.4, alpha=2), seeds=(0,)),
-    "rand-copy": Row(WITH_COPY, min_score=-torch.inf),
+    "rand-copy": Row(WITH_COPY, min_score=-torch.inf, seeds=(0,)),
     "rand-copy-plausible": Row(WITH_COPY, min_score=2),
     "oracle": Row(swapped("oracle")),
 }
