@@ -26,11 +26,12 @@ Few = Annotated[int, Field(ge=1, le=64)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 
 LOCAL = "local:"
-# Unless they are set, `train` fits the first three to the encoder, and lets the model fit the others to the data.
+# Unless they are set, `train` fits the first four to the encoder, and lets the model fit the others to the data.
 AUTOMATIC = (
     "image_side",
     "detector_side",
     "pad_images",
+    "adapter",
     "epochs",
     "batch_size",
     "predicate_width",

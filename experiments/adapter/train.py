@@ -1,0 +1,135 @@
+"""Train the adapter: with it, the detector must say of a degraded photo what it says without it of the clean one.
+
+python experiments/adapter/train.py DATA/photos sgg/starter/adapter.safetensors
+
+It reads the training photos and the list of class names, and no label. It needs a GPU to finish in minutes.
+"""
+
+import random
+from pathlib import Path
+
+import torch
+import typer
+from degradations import degraded
+from torch import Tensor
+from torch.func import functional_call
+from torch.nn.functional import affine_grid, cosine_similarity, grid_sample, interpolate, kl_div, smooth_l1_loss
+from torchvision.ops import generalized_box_iou_loss
+
+from graphs import load_dataset
+from graphs.images.reading import read_image
+from graphs.support.console import note
+from sgg.devices import fp32_products, pick_device
+from sgg.features.adapter import WITNESS, adapted
+from sgg.features.backbone import Framing
+from sgg.features.open_detector import COMMON_NAMES, OpenDetector, Tower, name_logits, open_layout
+from sgg.features.pretrained import Pretrained
+from sgg.layers.token_head import SHARPNESS, Scan
+from sgg.runs.tensors import write_tensors
+from sgg.settings.choices import OWL_VIT
+from sgg.training.step import warm_cosine
+
+PHOTO_SIDES = (5 / 10, 6 / 10, 7 / 10, 8 / 10)  # shares of the detector's side at which the damage is done
+OBJECTS = 48  # of each photo, the most salient tokens' boxes, whose names must also survive a change of token
+
+
+def main(
+    data: Path,
+    out: Path,
+    detector: str = OWL_VIT,
+    steps: int = 3000,
+    batch_size: int = 48,
+    rank: int = 16,
+    learning_rate: float = 2e-3,
+    seed: int = 0,
+) -> None:
+    random.seed(seed)
+    torch.manual_seed(seed)
+    device, training = pick_device("auto"), load_dataset(data).require_split("train")
+    reader = OpenDetector(detector, Framing((open_layout(Pretrained(detector)) or {})["side"]))
+    queries = reader.queries(sorted({*COMMON_NAMES, *training.used_vocabulary().objects})).to(device)
+    photos = torch.stack([reader.prepare(read_image(path)) for path in training.image_path]).to(device)
+    tower = reader._tower().requires_grad_(False).to(device)
+    weights = dict(tower.network.named_parameters())
+    changes = fresh_changes(weights, rank)
+    optimiser = torch.optim.AdamW(changes.values(), weight_decay=0.01, betas=(0.9, 0.98), fused=True)
+    with fp32_products(device, tf32=True):
+        for step in range(steps):
+            clean = views(photos, batch_size, side=2 * round(random.choice(PHOTO_SIDES) * reader.side / 2))
+            with torch.no_grad():
+                wanted = seen(tower, {}, clean, reader.side)
+            terms = losses(seen(tower, adapted(weights, changes), degraded(clean), reader.side), wanted, queries)
+            torch.stack(list(terms.values())).sum().backward()
+            torch.nn.utils.clip_grad_norm_(changes.values(), 1)
+            optimiser.param_groups[0]["lr"] = learning_rate * warm_cosine((step + 0.5) / steps)
+            optimiser.step()
+            optimiser.zero_grad()
+            if step % 100 == 0:
+                note(f"step {step}: " + ", ".join(f"{name} {term.item():.3f}" for name, term in terms.items()))
+    write_tensors(out, {name: change.half() for name, change in changes.items()} | {WITNESS: weights[WITNESS]})
+
+
+def fresh_changes(weights: dict[str, Tensor], rank: int) -> dict[str, Tensor]:
+    """They start at zero. The patches' embedding, which alone sees pixels, gets four times the rank."""
+    changes = {}
+    for name, weight in weights.items():
+        if ".vision_model." not in name or "position_embedding" in name:
+            continue
+        if weight.dim() == 1:
+            changes[f"{name}/up"] = torch.zeros_like(weight)
+        else:
+            its, inputs = rank * (4 if "patch_embedding" in name else 1), weight[0].numel()
+            changes[f"{name}/up"] = weight.new_zeros(len(weight), its)
+            changes[f"{name}/down"] = torch.randn(its, inputs, device=weight.device) / (3 * inputs) ** 0.5
+    return {name: change.requires_grad_() for name, change in changes.items()}
+
+
+def views(photos: Tensor, count: int, *, side: int) -> Tensor:
+    """[count, 3, side, side] from 0 to 1: crops, half of them mirrored, and some with another's beside them."""
+    draws = torch.rand(count, 8, device=photos.device)
+    scale = (1.1 - 0.6 * draws[:, :1] - 0.2 * draws[:, 1:3]).clamp(max=1)
+    mirror = torch.stack([(draws[:, 3] - 0.5).sign(), torch.ones_like(draws[:, 3])], dim=1)
+    frames = torch.cat([(scale * mirror).diag_embed(), ((1 - scale) * (2 * draws[:, 4:6] - 1))[..., None]], dim=2)
+    chosen = photos[torch.randint(len(photos), (count,), device=photos.device)] / 255
+    crops = grid_sample(chosen, affine_grid(frames, [count, 3, side, side], False), "bicubic", "border", False)
+    is_other = torch.linspace(0, 1, side, device=photos.device) > 0.3 + 1.5 * draws[:, 6, None, None, None]
+    return torch.where(is_other, crops.roll(1, dims=0), crops).clamp(0, 1)
+
+
+def seen(tower: Tower, weights: dict[str, Tensor], images: Tensor, side: int) -> tuple[Tensor, Tensor]:
+    """Cells [B, T, D + 2] and boxes [B, T, 4]."""
+    pixels = (255 * interpolate(images, side, mode="bicubic")).clamp(0, 255).round()
+    with torch.autocast(images.device.type, torch.bfloat16):
+        cells, boxes = functional_call(tower, {f"network.{name}": weight for name, weight in weights.items()}, pixels)
+    return cells.flatten(1, 2), boxes.flatten(1, 2)
+
+
+def losses(found: tuple[Tensor, Tensor], wanted: tuple[Tensor, Tensor], queries: Tensor) -> dict[str, Tensor]:
+    """Token by token, most of all where the clean photo shows an object; and for those objects, by their boxes."""
+    cells = found[0], wanted[0]
+    ours, theirs = (
+        Scan(boxes, logits := name_logits(its, queries), logits.amax(dim=2)) for its, boxes in (found, wanted)
+    )
+    shares = 0.8 * (theirs.salience / 1.5).softmax(dim=1) + 0.2 / theirs.salience.size(1)
+    by_token = {
+        "embeddings": 10 * (1 - cosine_similarity(*(part[..., :-2] for part in cells), dim=2)),
+        "names": _divergence(ours.logits, theirs.logits),
+        "salience": 0.5 * smooth_l1_loss(ours.salience, theirs.salience, reduction="none"),
+        "boxes": 2 * generalized_box_iou_loss(ours.boxes, theirs.boxes),
+    }
+    best, tokens = shares.topk(min(OBJECTS, shares.size(1)))
+    image = torch.arange(len(tokens), device=tokens.device).repeat_interleave(tokens.size(1))
+    boxes = theirs.boxes[image, tokens.flatten()]
+    matched = (scan.matched(its.mT[..., None], boxes, image) for scan, its in zip((ours, theirs), cells, strict=True))
+    by_object = _divergence(*(name_logits(part, queries) for part in matched)).view_as(best)
+    terms = {name: (term * shares).sum(dim=1).mean() for name, term in by_token.items()}
+    return terms | {"objects": ((by_object * best).sum(dim=1) / best.sum(dim=1)).mean()}
+
+
+def _divergence(logits: Tensor, wanted: Tensor) -> Tensor:
+    ours, theirs = ((SHARPNESS * part).log_softmax(dim=-1) for part in (logits, wanted))
+    return kl_div(ours, theirs, reduction="none", log_target=True).sum(dim=-1)
+
+
+if __name__ == "__main__":
+    typer.run(main)
