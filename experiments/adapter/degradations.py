@@ -13,11 +13,14 @@ from torch.nn.functional import affine_grid, grid_sample, pad
 
 def degraded(images: Tensor) -> Tensor:
     """Each kind strikes a fifth of the images, in a random order. About a fifth stay as they are."""
-    images, exposed = images.clone(), round(0.9 * len(images))
+    result, exposed = images.clone(), torch.rand(len(images)) < 0.9
     for damage in random.sample(KINDS, len(KINDS)):
-        rows = torch.randperm(exposed, device=images.device)[: max(1, round(0.2 * exposed))]
-        images[rows] = damage(images[rows], _uniform(images[rows], 0.05, 1)).clamp(0, 1)
-    return images
+        if len(
+            rows := (exposed & (torch.rand(len(images)) < 0.2)).nonzero()[:, 0].to(images.device, non_blocking=True)
+        ):
+            part = torch.cat([result[rows], images[rows[:1] - 1]])  # the last is there to be reflected
+            result[rows] = damage(part, _uniform(part, 0.05, 1))[:-1].clamp(0, 1)
+    return result
 
 
 def grain(images: Tensor, strength: Tensor) -> Tensor:

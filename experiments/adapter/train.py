@@ -6,14 +6,17 @@ It reads the training photos and the list of class names, and no label. It needs
 """
 
 import random
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from typing import Annotated, Any
 
 import torch
 import typer
 from degradations import degraded
-from torch import Tensor
+from torch import Tensor, nn
 from torch.func import functional_call
-from torch.nn.functional import affine_grid, cosine_similarity, grid_sample, interpolate, kl_div, smooth_l1_loss
+from torch.nn.functional import affine_grid, cosine_similarity, grid_sample, interpolate, kl_div, linear, smooth_l1_loss
 from torchvision.ops import generalized_box_iou_loss
 
 from graphs import load_dataset
@@ -41,6 +44,7 @@ def main(
     batch_size: int = 48,
     rank: int = 16,
     learning_rate: float = 2e-3,
+    side: Annotated[int | None, typer.Option(help="Train on crops of this side, in place of whole inputs.")] = None,
     seed: int = 0,
 ) -> None:
     random.seed(seed)
@@ -51,14 +55,20 @@ def main(
     photos = torch.stack([reader.prepare(read_image(path)) for path in training.image_path]).to(device)
     tower = reader._tower().requires_grad_(False).to(device)
     weights = dict(tower.network.named_parameters())
-    changes = fresh_changes(weights, rank)
+    changes, side = fresh_changes(weights, rank), side or reader.side
+    tower.resized = side != reader.side
+    for layer in tower.network.base_model.vision_model.encoder.modules():
+        if isinstance(layer, nn.Linear):
+            layer.weight.data = layer.weight.bfloat16()  # or each pass would convert them
     optimiser = torch.optim.AdamW(changes.values(), weight_decay=0.01, betas=(0.9, 0.98), fused=True)
     with fp32_products(device, tf32=True):
         for step in range(steps):
-            clean = views(photos, batch_size, side=2 * round(random.choice(PHOTO_SIDES) * reader.side / 2))
+            clean = views(
+                photos, batch_size, side=2 * round(random.choice(PHOTO_SIDES) * side / 2), share=side / reader.side
+            )
             with torch.no_grad():
-                wanted = seen(tower, {}, clean, reader.side)
-            terms = losses(seen(tower, adapted(weights, changes), degraded(clean), reader.side), wanted, queries)
+                wanted = seen(tower, {}, clean, side)
+            terms = losses(seen(tower, changes, degraded(clean), side), wanted, queries)
             torch.stack(list(terms.values())).sum().backward()
             torch.nn.utils.clip_grad_norm_(changes.values(), 1)
             optimiser.param_groups[0]["lr"] = learning_rate * warm_cosine((step + 0.5) / steps)
@@ -84,10 +94,10 @@ def fresh_changes(weights: dict[str, Tensor], rank: int) -> dict[str, Tensor]:
     return {name: change.requires_grad_() for name, change in changes.items()}
 
 
-def views(photos: Tensor, count: int, *, side: int) -> Tensor:
+def views(photos: Tensor, count: int, *, side: int, share: float) -> Tensor:
     """[count, 3, side, side] from 0 to 1: crops, half of them mirrored, and some with another's beside them."""
     draws = torch.rand(count, 8, device=photos.device)
-    scale = (1.1 - 0.6 * draws[:, :1] - 0.2 * draws[:, 1:3]).clamp(max=1)
+    scale = share * (1.1 - 0.6 * draws[:, :1] - 0.2 * draws[:, 1:3]).clamp(max=1)
     mirror = torch.stack([(draws[:, 3] - 0.5).sign(), torch.ones_like(draws[:, 3])], dim=1)
     frames = torch.cat([(scale * mirror).diag_embed(), ((1 - scale) * (2 * draws[:, 4:6] - 1))[..., None]], dim=2)
     chosen = photos[torch.randint(len(photos), (count,), device=photos.device)] / 255
@@ -96,10 +106,19 @@ def views(photos: Tensor, count: int, *, side: int) -> Tensor:
     return torch.where(is_other, crops.roll(1, dims=0), crops).clamp(0, 1)
 
 
-def seen(tower: Tower, weights: dict[str, Tensor], images: Tensor, side: int) -> tuple[Tensor, Tensor]:
-    """Cells [B, T, D + 2] and boxes [B, T, 4]."""
-    pixels = (255 * interpolate(images, side, mode="bicubic")).clamp(0, 255).round()
-    with torch.autocast(images.device.type, torch.bfloat16):
+def seen(tower: Tower, changes: dict[str, Tensor], images: Tensor, side: int) -> tuple[Tensor, Tensor]:
+    """Cells [B, T, D + 2] and boxes [B, T, 4]. A linear layer's change runs beside it, to spare the full gradient."""
+
+    def beside(up: Tensor, down: Tensor, _: nn.Module, given: Any, output: Tensor) -> Tensor:
+        return output + linear(linear(given[0], down), up)
+
+    pixels, others = (255 * interpolate(images, side, mode="bicubic")).clamp(0, 255).round(), dict(changes)
+    with ExitStack() as hooks, torch.autocast(images.device.type, torch.bfloat16):
+        for name, layer in tower.network.named_modules():
+            if isinstance(layer, nn.Linear) and f"{name}.weight/up" in others:
+                factors = (others.pop(f"{name}.weight/{part}") for part in ("up", "down"))
+                hooks.enter_context(layer.register_forward_hook(partial(beside, *factors)))
+        weights = adapted(dict(tower.network.named_parameters()), others)
         cells, boxes = functional_call(tower, {f"network.{name}": weight for name, weight in weights.items()}, pixels)
     return cells.flatten(1, 2), boxes.flatten(1, 2)
 
