@@ -9,7 +9,7 @@ import random
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import torch
 import typer
@@ -36,13 +36,20 @@ PHOTO_SIDES = (5 / 10, 6 / 10, 7 / 10, 8 / 10)  # shares of the detector's side 
 OBJECTS = 48  # of each photo, the most salient tokens' boxes, whose names must also survive a change of token
 
 
+class Seen(NamedTuple):
+    cells: Tensor  # [B, T, D + 2]
+    boxes: Tensor  # [B, T, 4]
+    inner: Tensor  # [layers / 2, B, T, width] what every other layer reads: a short way for the gradient
+
+
 def main(
     data: Path,
     out: Path,
     detector: str = OWL_VIT,
     steps: int = 3000,
     batch_size: int = 48,
-    rank: int = 16,
+    rank: int = 32,
+    layers: Annotated[int, typer.Option(help="So many of the first layers may change.")] = 6,
     learning_rate: float = 2e-3,
     side: Annotated[int | None, typer.Option(help="Train on crops of this side, in place of whole inputs.")] = None,
     seed: int = 0,
@@ -55,7 +62,7 @@ def main(
     photos = torch.stack([reader.prepare(read_image(path)) for path in training.image_path]).to(device)
     tower = reader._tower().requires_grad_(False).to(device)
     weights = dict(tower.network.named_parameters())
-    changes, side = fresh_changes(weights, rank), side or reader.side
+    changes, side = fresh_changes(weights, rank, layers), side or reader.side
     tower.resized = side != reader.side
     for layer in tower.network.base_model.vision_model.encoder.modules():
         if isinstance(layer, nn.Linear):
@@ -76,14 +83,16 @@ def main(
             optimiser.zero_grad()
             if step % 100 == 0:
                 note(f"step {step}: " + ", ".join(f"{name} {term.item():.3f}" for name, term in terms.items()))
-    write_tensors(out, {name: change.half() for name, change in changes.items()} | {WITNESS: weights[WITNESS]})
+            if (step + 1) % 100 == 0 or step + 1 == steps:
+                halved = {name: change.half() for name, change in changes.items()}
+                write_tensors(out, halved | {WITNESS: weights[WITNESS]})
 
 
-def fresh_changes(weights: dict[str, Tensor], rank: int) -> dict[str, Tensor]:
+def fresh_changes(weights: dict[str, Tensor], rank: int, layers: int) -> dict[str, Tensor]:
     """They start at zero. The patches' embedding, which alone sees pixels, gets four times the rank."""
-    changes = {}
+    changes, parts = {}, ("patch_embedding", "pre_layernorm", *(f"layers.{number}." for number in range(layers)))
     for name, weight in weights.items():
-        if ".vision_model." not in name or "position_embedding" in name:
+        if ".vision_model." not in name or not any(part in name for part in parts):
             continue
         if weight.dim() == 1:
             changes[f"{name}/up"] = torch.zeros_like(weight)
@@ -106,31 +115,37 @@ def views(photos: Tensor, count: int, *, side: int, share: float) -> Tensor:
     return torch.where(is_other, crops.roll(1, dims=0), crops).clamp(0, 1)
 
 
-def seen(tower: Tower, changes: dict[str, Tensor], images: Tensor, side: int) -> tuple[Tensor, Tensor]:
-    """Cells [B, T, D + 2] and boxes [B, T, 4]. A linear layer's change runs beside it, to spare the full gradient."""
+def seen(tower: Tower, changes: dict[str, Tensor], images: Tensor, side: int) -> Seen:
+    """A linear layer's change runs beside it, to spare the full gradient."""
 
     def beside(up: Tensor, down: Tensor, _: nn.Module, given: Any, output: Tensor) -> Tensor:
         return output + linear(linear(given[0], down), up)
 
     pixels, others = (255 * interpolate(images, side, mode="bicubic")).clamp(0, 255).round(), dict(changes)
+    inner: list[Tensor] = []
     with ExitStack() as hooks, torch.autocast(images.device.type, torch.bfloat16):
         for name, layer in tower.network.named_modules():
             if isinstance(layer, nn.Linear) and f"{name}.weight/up" in others:
                 factors = (others.pop(f"{name}.weight/{part}") for part in ("up", "down"))
                 hooks.enter_context(layer.register_forward_hook(partial(beside, *factors)))
+        for layer in tower.network.base_model.vision_model.encoder.layers[1::2]:
+            hooks.enter_context(layer.layer_norm1.register_forward_hook(lambda *call: inner.append(call[2][:, 1:])))
         weights = adapted(dict(tower.network.named_parameters()), others)
         cells, boxes = functional_call(tower, {f"network.{name}": weight for name, weight in weights.items()}, pixels)
-    return cells.flatten(1, 2), boxes.flatten(1, 2)
+    return Seen(cells.flatten(1, 2), boxes.flatten(1, 2), torch.stack(inner).float())
 
 
-def losses(found: tuple[Tensor, Tensor], wanted: tuple[Tensor, Tensor], queries: Tensor) -> dict[str, Tensor]:
+def losses(found: Seen, wanted: Seen, queries: Tensor) -> dict[str, Tensor]:
     """Token by token, most of all where the clean photo shows an object; and for those objects, by their boxes."""
-    cells = found[0], wanted[0]
+    cells = found.cells, wanted.cells
     ours, theirs = (
-        Scan(boxes, logits := name_logits(its, queries), logits.amax(dim=2)) for its, boxes in (found, wanted)
+        Scan(boxes, logits := name_logits(its, queries), logits.amax(dim=2)) for its, boxes, _ in (found, wanted)
     )
     shares = 0.8 * (theirs.salience / 1.5).softmax(dim=1) + 0.2 / theirs.salience.size(1)
+    spread, centre = torch.std_mean(wanted.inner, dim=(1, 2), keepdim=True)
+    inner = ((one.inner - centre) / spread for one in (found, wanted))
     by_token = {
+        "inner": 20 * (1 - cosine_similarity(*inner, dim=3)).mean(dim=0),
         "embeddings": 10 * (1 - cosine_similarity(*(part[..., :-2] for part in cells), dim=2)),
         "names": _divergence(ours.logits, theirs.logits),
         "salience": 0.5 * smooth_l1_loss(ours.salience, theirs.salience, reduction="none"),
