@@ -11,7 +11,7 @@ from graphs.support.console import note
 from graphs.support.files import atomic, require_writable, write_text
 from sgg.export.tracing import onnx_model
 from sgg.features.open_detector import OpenDetector
-from sgg.prediction.panoramas import LONGEST
+from sgg.prediction.panoramas import plain_aspects
 from sgg.runs.run import Run
 
 FILES = MODEL, NAMES, SCRIPT = "model.onnx", "names.json", "predict.py"
@@ -27,10 +27,9 @@ def export(run: Run, out: Path | str) -> None:
     out, reader = Path(out), _exportable_reader(run)
     require_writable(out)
     names = {"classes": run.vocabulary.objects, "predicates": run.vocabulary.predicates}
-    usual, framing = float(run.knowledge.aspect), reader.framing
-    aspects = min(1 / LONGEST, usual / 2), max(LONGEST, usual * 2)  # beyond these, `predict` goes window by window
-    text = json.dumps(names | {"side": reader.side, "pad": framing.pad, "aspects": aspects}, indent=1) + "\n"
-    note(f"converting {run.folder.path} to ONNX; this takes about 20 seconds")
+    aspects = plain_aspects(float(run.knowledge.aspect))
+    text = json.dumps(names | {"side": reader.side, "pad": reader.framing.pad, "aspects": aspects}, indent=1) + "\n"
+    note(f"converting {run.folder.path} to ONNX")
     model = onnx_model(run.predictor, reader)
     metadata = {NAMES: text}  # the script reads these names, which cannot be another model's
     if reader.runtime_on(run.predictor.source.encoder.device) == "int8":

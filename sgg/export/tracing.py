@@ -1,9 +1,7 @@
 """The way of a photo as one ONNX model. It is a trace of the code that `predict` runs."""
 
 import copy
-import io
 import sys
-import warnings
 from typing import Any
 
 import onnx
@@ -15,7 +13,7 @@ from graphs.core.records import from_records
 from graphs.core.triplets import triplet_scores
 from sgg.data.inputs import Inputs
 from sgg.export.lowering import Lowering
-from sgg.features.int8 import quantized
+from sgg.features.onnx_form import traced
 from sgg.features.open_detector import COMMON_NAMES, OpenDetector, tokens_of
 from sgg.networks.interface import Question
 from sgg.prediction.predictor import Predictor
@@ -54,7 +52,7 @@ class AfterTower(nn.Module):
         objects = beliefs.unit_boxes * size.repeat(2), labels, beliefs.scores
         return *objects, beliefs.pairs.T[best], predicate[best], probability[best], scores[best]
 
-    def traced(self, rows: int) -> onnx.ModelProto:
+    def traced(self, rows: int) -> bytes:
         """For maps of `rows` × `rows` cells. Its example has many objects, so it takes no shortcut for one or none."""
         starts = torch.cartesian_prod(*[torch.arange(rows)] * 2).view(1, rows, rows, 2)
         example = {
@@ -62,35 +60,10 @@ class AfterTower(nn.Module):
             "corners": torch.cat([starts, starts + 1], dim=3) / rows,
             "size": torch.tensor([self.framing.side] * 2),
         }
-        return _traced(self, example, {name: {0: axis} for axis, names in OUTPUTS.items() for name in names})
+        return traced(self, example, {name: {0: axis} for axis, names in OUTPUTS.items() for name in names})
 
 
 def onnx_model(predictor: Predictor, reader: OpenDetector) -> onnx.ModelProto:
-    """Its tower runs in 8 bits if `predict`'s does, and otherwise in fp32."""
-    source: Any = reader._tower()
-    side, runtime = reader.side, reader.runtime_on(torch.device("cpu"))
-    rest = AfterTower(predictor, reader).traced(side // source.network.config.vision_config.patch_size)
-    if runtime.startswith("int"):
-        tower = onnx.load_from_string(quantized(source, side, runtime=runtime))
-    else:
-        tower = _traced(source, {"pixels": torch.zeros(1, 3, side, side).byte()}, {"cells": {}, "boxes": {}})
+    rest, tower = map(onnx.load_from_string, (AfterTower(predictor, reader).traced(reader.rows), reader.onnx_tower()))
     compose.add_prefix(tower, "tower/", rename_inputs=False, inplace=True)
     return compose.merge_models(tower, rest, [("tower/cells", "cells"), ("tower/boxes", "corners")])
-
-
-@torch.no_grad()
-def _traced(module: nn.Module, inputs: dict[str, Tensor], outputs: dict[str, dict[int, str]]) -> onnx.ModelProto:
-    """`outputs` name their axes whose lengths vary."""
-    file: Any = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            module.eval(),
-            tuple(inputs.values()),
-            file,
-            input_names=list(inputs),
-            output_names=list(outputs),
-            dynamic_axes=outputs,
-            opset_version=20,
-            dynamo=False,
-        )
-    return onnx.load_from_string(file.getvalue())

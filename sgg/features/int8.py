@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
+from sgg.features.onnx_form import traced_tower
+
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when ONNX Runtime starts
 
 
@@ -47,19 +49,11 @@ def quantized(tower: Any, side: int, *, runtime: str) -> bytes:
     import onnx
     from onnxruntime.quantization import quantize_dynamic
 
-    layers, pixels = tower.network.base_model.vision_model.encoder.layers, _blotches(side)
-    _even_out(tower, layers, pixels)
+    layers = tower.network.base_model.vision_model.encoder.layers
+    _even_out(tower, layers, _blotches(side))
     with TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         exact, rounded = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
-        torch.onnx.export(
-            tower,
-            (pixels,),
-            exact,
-            input_names=["pixels"],
-            output_names=["cells", "boxes"],
-            opset_version=20,
-            dynamo=False,
-        )
+        exact.write_bytes(traced_tower(tower, side))
         # The heads stay in fp32, and so do the first and last layers' outputs, whose inputs have large outliers.
         spared = tuple(f"/layers.{index}/mlp/fc2/MatMul" for index in (0, len(layers) - 1))
         nodes = [node.name for node in onnx.load(exact, load_external_data=False).graph.node]

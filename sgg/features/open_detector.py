@@ -18,6 +18,7 @@ from sgg.features.adapter import Adapter
 from sgg.features.backbone import Framing
 from sgg.features.cache import FeatureCache
 from sgg.features.int8 import Int8Tower, int8_runtime, quantized
+from sgg.features.onnx_form import traced_tower
 from sgg.features.pretrained import Pretrained, Result
 
 # A token's best score among these says whether it shows any thing, however few or rare a user's own names are.
@@ -118,6 +119,11 @@ class OpenDetector(Pretrained):
         patch = self._layout["patch"]
         return patch * max(1, round(self.framing.side / patch))
 
+    @property
+    def rows(self) -> int:
+        """Of its map, and as many columns."""
+        return self.side // self._layout["patch"]
+
     def require_loadable(self) -> None:
         self.width  # noqa: B018
 
@@ -162,15 +168,21 @@ class OpenDetector(Pretrained):
                 parts.append(normalize(model.text_projection(pooled)).cpu())
         return torch.cat(parts)
 
-    @cached_property
-    def _int8(self) -> Int8Tower:
-        cache, runtime = FeatureCache(kind="networks"), int8_runtime()
+    def onnx_tower(self) -> bytes:
+        """In 8 bits if it runs so on this CPU, and otherwise in fp32."""
+        if not (runtime := self.runtime_on(torch.device("cpu"))).startswith("int"):
+            return traced_tower(self._tower(), self.side)
+        cache = FeatureCache(kind="networks")
         if (stored := cache.get(key := f"{self.key} {runtime}")) is None:
             note(f"converting {self.name} to 8 bits for this CPU; this is done once, and takes about 20 seconds")
             with torch.autocast("cpu", enabled=False):
                 model = quantized(self._tower(), self.side, runtime=runtime)
             cache.put(key, stored := {"onnx": torch.frombuffer(bytearray(model), dtype=torch.uint8)})
-        return Int8Tower(stored["onnx"].numpy().tobytes())
+        return stored["onnx"].numpy().tobytes()
+
+    @cached_property
+    def _int8(self) -> Int8Tower:
+        return Int8Tower(self.onnx_tower())
 
     @cached_property
     def _loaded(self) -> Tower:

@@ -21,10 +21,15 @@ _SAME_OBJECT = 0.4
 Predict = Callable[[GraphSet, Image.Image, Task], Prediction]
 
 
+def plain_aspects(usual: float) -> tuple[float, float]:
+    """The least and the most width over height that one pass takes, for a run whose photos have the `usual` one."""
+    return min(1 / LONGEST, usual / 2), max(LONGEST, usual * 2)
+
+
 def are_panoramas(graphs: GraphSet, usual_aspect: float) -> Tensor:
     """[G] by their sizes, where those are known."""
-    aspect = (graphs.image_size[:, 0] / graphs.image_size[:, 1]).log().nan_to_num(0, 0, 0)
-    return (aspect.abs() > math.log(LONGEST)) & ((aspect - math.log(usual_aspect)).abs() > math.log(2))
+    (low, high), (width, height) = plain_aspects(usual_aspect), graphs.image_size.double().T
+    return (graphs.image_size > 0).all(dim=1) & ((width / height < low) | (width / height > high))
 
 
 def predict_panorama(graph: GraphSet, picture: Image.Image, task: Task, predict: Predict, *, most: int) -> Prediction:
