@@ -174,7 +174,7 @@ def test_the_trace_holds_for_a_photo_with_next_to_nothing(open_run):
     run = sgg.load(open_run)
     predictor = run.with_names(classes=run.vocabulary.objects[:1]).predictor
     network = AfterTower(predictor, predictor.source.encoder.reader)
-    session = onnxruntime.InferenceSession(network.traced(4).SerializeToString())
+    session = onnxruntime.InferenceSession(network.traced(4))
     cells, corners = torch.randn(1, 4, 4, 18, generator=torch.Generator().manual_seed(0)), torch.zeros(1, 4, 4, 4)
     inputs = {"cells": cells, "corners": corners, "size": torch.tensor([80, 60])}
 
