@@ -101,6 +101,8 @@ def train(
     }
     given = {name: value for name, value in given.items() if value is not None}
     settings = settings.layered({str(config): read_toml(config) if config else {}, "options": given})
+    if fraction is not None and settings.augment == "labels":
+        settings = settings.updated({"label_swaps": fraction}, source="--fraction")
     if not (start_from or resume) and (
         local := [name for name in ("vectors", "backbone", "detector") if getattr(settings, name).startswith(LOCAL)]
     ):

@@ -21,5 +21,9 @@ class Freq(RelationModel):
     def needs_photos(cls, settings: Settings) -> bool:
         return False
 
+    @classmethod
+    def learns_from_labels(cls, settings: Settings) -> bool:
+        return False
+
     def forward(self, graph: Regions) -> Logits:
         return Logits(graph.head_logits, self.table(final_labels(graph, graph.head_logits), graph.edge_index))

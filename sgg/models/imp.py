@@ -63,6 +63,10 @@ class IterativeMessagePassing(RelationModel, ZeroBaseline):
         self.objects = self.object_classifier(width, len(knowledge.vocabulary.objects))
         self.predicates = PredicateHead(settings, knowledge, width)
 
+    @classmethod
+    def learns_from_labels(cls, settings: Settings) -> bool:
+        return settings.pair_labels or settings.pair_rivalry or settings.frequency_bias
+
     def read_edges(self, features: Tensor) -> Tensor:
         return self.edge_input(features).relu()
 

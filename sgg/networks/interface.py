@@ -51,6 +51,11 @@ class Model(nn.Module):
         """Refuse what it cannot train with."""
 
     @classmethod
+    def learns_from_labels(cls, settings: Settings) -> bool:
+        """Whether training reads the labels that are given, which `swap` changes."""
+        return True
+
+    @classmethod
     def needs_photos(cls, settings: Settings) -> bool:
         """Whether a graph without a photo would teach it nothing."""
         return cls.finds_boxes or not (settings.pair_labels and settings.pair_geometry)

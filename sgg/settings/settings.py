@@ -19,7 +19,7 @@ from graphs.errors import InputError, describe
 from graphs.support.typed_table import TypedTable
 from perturb.methods import Method
 from sgg.settings.choices import MINILM, OWL_VIT, Augment, Loss, Norm, Precision, Resample, Runtime, TrainedTask
-from sgg.settings.model_table import MODELS
+from sgg.settings.model_table import MODELS, model_class
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Few = Annotated[int, Field(ge=1, le=64)]
@@ -160,7 +160,12 @@ class Settings(TypedTable):
         for source, changes in layers.items():
             self.updated(changes, source=source)  # so that a fault is reported as its source's
             merged |= {**changes, "gan": {**merged.get("gan", {}), **changes.get("gan", {})}}
-        return self.updated(merged)
+        settings = self.updated(merged)
+        if "swap" in merged and settings.augment != "labels":
+            raise InputError(f"--swap needs --augment labels, but augment is {settings.augment!r}")
+        if "swap" in merged and not model_class(settings.model).learns_from_labels(settings):
+            raise InputError(f"--swap has no effect: with these settings, {settings.model} learns from no given label")
+        return settings
 
     def local_sources(self) -> dict[str, Path]:
         """Those of the vectors, backbone and detector that name a file or folder here."""
