@@ -21,7 +21,6 @@ def main(run: Path, out: Path, force: Force = False) -> None:
         write_tensors(RunFolder(scratch).weights, halved, notes)
         for name in (
             "run.json",
-            "adapter.safetensors",
             "knowledge.safetensors",
             "fingerprints.safetensors",
             "metrics.jsonl",

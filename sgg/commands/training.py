@@ -59,6 +59,7 @@ def train(
     fraction: Annotated[float | None, typer.Option(help="The share of nodes to perturb.")] = None,
     top_k: Annotated[int | None, typer.Option(help="The neighbours that Neigh and GraphN draw from.")] = None,
     alpha: Annotated[float | None, typer.Option(help="The lowest triplet count that GraphN accepts.")] = None,
+    degraded_share: Annotated[float | None, typer.Option(help="How often a photo's degraded copy stands in.")] = None,
     resample: Annotated[Resample | None, typer.Option(help="Draw images with rare ones more often.")] = None,
     norm: Annotated[Norm | None, typer.Option(help="How to normalise the feature map.")] = None,
     lee: Annotated[bool | None, typer.Option(help="Gate features with embeddings of their boxes.")] = None,
@@ -97,7 +98,7 @@ def train(
     given = {
         **{"model": model, "task": task, "augment": augment, "fraction": fraction, "top_k": top_k, "alpha": alpha},
         **{"resample": resample, "norm": norm, "lee": lee, "loss": loss, "backbone": backbone, "detector": detector},
-        **{"swap": swap, "vectors": vectors, "epochs": epochs, "seed": seed},
+        **{"swap": swap, "degraded_share": degraded_share, "vectors": vectors, "epochs": epochs, "seed": seed},
     }
     given = {name: value for name, value in given.items() if value is not None}
     settings = settings.layered({str(config): read_toml(config) if config else {}, "options": given})

@@ -61,7 +61,7 @@ class CachedEncoder:
         missing = [
             photo for photo, key in keys if not all(self._cache(name).holds(self._entry(key, name)) for name in stages)
         ]
-        require_decodable([photo.path for photo in missing], show=show)
+        require_decodable(list(dict.fromkeys(photo.path for photo in missing)), show=show)
         fetched = iter(loaded_ahead(self.fetch, missing, self.encoder.device))
         for start in progress(range(0, len(missing), batch_size), "Computing feature maps", show=show):
             if self.caches["maps"].is_full:

@@ -10,7 +10,6 @@ from torch.nn.functional import interpolate
 
 from graphs.errors import InputError
 from sgg.devices import fp32_products
-from sgg.features.adapter import Adapter
 from sgg.features.backbone import Backbone, Framing
 from sgg.features.detector import Detector, proposals_of
 from sgg.features.open_detector import OpenDetector, open_layout
@@ -71,18 +70,6 @@ class Encoder:
         second = OpenDetector(detector.name, framing, revision=detector.revision, runtime=settings.runtime)
         is_one = "backbone" in open_parts and first.revision == second.revision
         return cls(first, first if is_one else second, first if is_one else second, device)
-
-    def with_adapter(self, adapter: Adapter) -> "Encoder":
-        old = self.reader
-        assert old is not None
-        return self.with_reader(
-            OpenDetector(old.name, old.framing, revision=old.revision, runtime=old.runtime, adapter=adapter)
-        )
-
-    def with_reader(self, reader: OpenDetector) -> "Encoder":
-        """In every part that its own plays."""
-        backbone = reader if self.backbone is self.reader else self.backbone
-        return Encoder(backbone, self.detector if self.proposes_apart else reader, reader, self.device)
 
     def with_detector(self, name: str, *, side: int) -> "Encoder":
         """With the proposals of another detector."""

@@ -14,7 +14,6 @@ from torchvision.ops import box_convert
 
 from graphs.support.console import note
 from graphs.support.hub import loading
-from sgg.features.adapter import Adapter
 from sgg.features.backbone import Framing
 from sgg.features.cache import FeatureCache
 from sgg.features.int8 import Int8Tower, int8_runtime, quantized
@@ -88,22 +87,14 @@ class Tower(nn.Module):
 
 
 class OpenDetector(Pretrained):
-    def __init__(
-        self,
-        name: str,
-        framing: Framing,
-        *,
-        revision: str | None = None,
-        runtime: str = "fp32",
-        adapter: Adapter | None = None,
-    ) -> None:
+    def __init__(self, name: str, framing: Framing, *, revision: str | None = None, runtime: str = "fp32") -> None:
         super().__init__(name, revision=revision, runtime=runtime)
-        self.framing, self.adapter = framing, adapter
+        self.framing = framing
         self._queries: dict[tuple[str, ...], Tensor] = {}
 
     @property
     def key(self) -> str:
-        return f"{super().key} {self.framing} tokens" + (f" {self.adapter.digest}" if self.adapter else "")
+        return f"{super().key} {self.framing} tokens"
 
     @cached_property
     def _layout(self) -> dict[str, Any]:
@@ -193,7 +184,5 @@ class OpenDetector(Pretrained):
 
         with torch.random.fork_rng(devices=[]):
             network = self.load_network(AutoModelForZeroShotObjectDetection)
-        if self.adapter:
-            self.adapter.add_to(network)
         resized = self.side != network.config.vision_config.image_size
         return Tower(network, self.load(AutoImageProcessor), resized=resized).eval()

@@ -16,6 +16,7 @@ from graphs.errors import InputError, raise_faults
 from graphs.images.reading import read_image, sized_images
 from graphs.support.console import progress
 from perturb.corruptions import Corruption
+from perturb.degradations import Degradation
 
 _SETTLED_SECONDS = 3  # the coarsest file systems count time in steps of 2 s
 _digests: dict[str, tuple[tuple[int, ...], str]] = {}
@@ -26,9 +27,13 @@ class Photo(NamedTuple):
 
     path: str
     image_id: str = ""
-    corruption: Corruption | None = None
+    corruption: Corruption | Degradation | None = None
     picture: Image.Image | None = None
     recurs: bool = False  # the same `picture` will come again, so it is worth a key
+
+    def degraded(self) -> "Photo":
+        """The copy that training may read in its place."""
+        return self._replace(corruption=Degradation())
 
     @property
     def exists(self) -> bool:

@@ -19,14 +19,13 @@ from graphs.errors import InputError, describe
 from graphs.support.console import note
 from graphs.support.files import PARTIAL, atomic_folder, refuse_inputs, require_empty_folder, write_text
 from sgg.data.knowledge import USUAL_ASPECT, Knowledge
-from sgg.features import adapter
 from sgg.features.encoder import Encoder, Source
 from sgg.runs.migrations import FORMAT_VERSION, migrated
 from sgg.runs.tensors import read_tensors, write_tensors
 from sgg.settings.settings import Settings
 
 _VECTORS = ("vectors", "predicate_vectors", "vector_centre", "pictured", "aspect")
-STARTER = adapter.SHIPPED.path.parent
+STARTER = Path(__file__).parents[1] / "starter"
 
 OpenPart = Literal["backbone", "detector"]
 
@@ -89,7 +88,6 @@ class RunFolder:
         self.gan = self.path / "gan.safetensors"
         self.checkpoint = self.path / "checkpoint.safetensors"
         self.start = self.path / "start.safetensors"
-        self.adapter = self.path / adapter.FILE
         self._description = self.path / "run.json"
         self._knowledge = self.path / "knowledge.safetensors"
         self._fingerprints = self.path / "fingerprints.safetensors"
@@ -141,12 +139,10 @@ class RunFolder:
                 (scratch / name).mkdir()
                 for file in files:
                     shutil.copyfile(file, scratch / name / file.name)
-            if encoder.reader and encoder.reader.adapter:  # a later release may ship another
-                shutil.copyfile(encoder.reader.adapter.path, draft.adapter)
             if start:
                 write_tensors(draft.start, start)
             # What a replaced run has learned must not pass for this one's.
-            stale = [self._metrics, self.checkpoint, self.start, self.weights, self.gan, self._thresholds, self.adapter]
+            stale = [self._metrics, self.checkpoint, self.start, self.weights, self.gan, self._thresholds]
             for name in sources if self.exists() else ():
                 stale += [file for file in (self.path / name).glob("*") if file.suffix in (".json", ".safetensors")]
             refuse_inputs(stale, chain(*sources.values()))
@@ -226,8 +222,6 @@ class RunFolder:
         detector = self._copy("detector") if description.detector_is_copied else settings.detector
         sources = Source(backbone, description.backbone_revision), Source(detector, description.detector_revision)
         encoder = Encoder.of(settings, *sources, description.open_parts, device)
-        if settings.adapter and encoder.reader:
-            encoder = encoder.with_adapter(adapter.Adapter(self.adapter))
         return (
             encoder.with_detector(detector, side=settings.detector_side) if description.proposes_by_tokens else encoder
         )

@@ -16,7 +16,7 @@ def _settings(settings: dict[str, Any], version: int) -> dict[str, Any]:
     if version < 2:
         settings = settings | {"runtime": "fp32"}
     if version < 3:
-        settings = settings | {"swap": "neigh", "adapter": False, "gan": _gan(settings)}
+        settings = settings | {"swap": "neigh", "gan": _gan(settings)}
     return settings
 
 

@@ -300,9 +300,7 @@ class Run:
         """Equal for two runs only if they predict alike."""
         with self.folder.weights.open("rb") as file:
             weights = hashlib.file_digest(file, "sha256").hexdigest()
-        reader = self.predictor.source.encoder.reader
-        adapter = reader.adapter.digest if reader and reader.adapter else ""
-        return hashlib.sha256(f"{weights} {adapter} {self.description.model_dump_json()}".encode()).hexdigest()
+        return hashlib.sha256(f"{weights} {self.description.model_dump_json()}".encode()).hexdigest()
 
     def counts(self, scored_split: str = "test") -> TripletCounts:
         """The triplets that count as seen when this split is scored."""

@@ -26,17 +26,17 @@ Few = Annotated[int, Field(ge=1, le=64)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 
 LOCAL = "local:"
-# Unless they are set, `train` fits the first four to the encoder, and lets the model fit the others to the data.
+# Unless they are set, `train` fits the first three to the encoder, and lets the model fit the others to the data.
 AUTOMATIC = (
     "image_side",
     "detector_side",
     "pad_images",
-    "adapter",
     "epochs",
     "batch_size",
     "predicate_width",
     "precision",
     "learning_rate",
+    "degraded_share",
 )
 
 
@@ -48,7 +48,6 @@ class Settings(TypedTable):
     image_side: int = Field(default=448, ge=32, le=2048)
     pad_images: bool = False
     runtime: Runtime = "auto"
-    adapter: bool = True
     vectors: str = MINILM
     norm: Norm = "none"
     node_patch: Few = 2
@@ -99,6 +98,7 @@ class Settings(TypedTable):
     background_ratio: NonNegativeFloat = 5
     true_label_share: Share = 0.9
     flip: bool = False
+    degraded_share: BelowOne = 0
     resample: Resample = "none"
     precision: Precision = "fp32"
 

@@ -13,7 +13,6 @@ from graphs.errors import InputError
 from graphs.support.files import refuse_inputs
 from graphs.text.word_vectors import embed_names
 from sgg.data.knowledge import Knowledge
-from sgg.features.adapter import SHIPPED
 from sgg.features.encoder import Encoder, Source
 from sgg.features.open_detector import OpenDetector, open_layout
 from sgg.features.photos import photo_digest
@@ -22,7 +21,7 @@ from sgg.layers.labels import FromTrainingData
 from sgg.networks.interface import Network
 from sgg.runs.folder import Description, OpenPart, RunFolder
 from sgg.runs.tensors import load_weights, read_tensors
-from sgg.settings.choices import DETR, OWL_VIT
+from sgg.settings.choices import DETR
 from sgg.settings.model_table import model_class
 from sgg.settings.settings import Settings
 from sgg.training.transfer import Parent
@@ -71,15 +70,11 @@ class Origin:
             return self.folder.encoder(self.stored, device)
         settings = self._for_encoder(settings)
         if not self.parent:
-            encoder = Encoder.of(
+            return Encoder.of(
                 settings, Source(settings.backbone), Source(settings.detector), list(_layouts(settings)), device
             )
-            return encoder.with_adapter(SHIPPED) if settings.adapter else encoder
         before = self.parent.description
-        own = {
-            name: getattr(settings, name)
-            for name in ("image_side", "pad_images", "detector_side", "runtime", "adapter")
-        }
+        own = {name: getattr(settings, name) for name in ("image_side", "pad_images", "detector_side", "runtime")}
         encoder = self.parent.folder.encoder(
             before.model_copy(update={"settings": before.settings.updated(own)}), device
         )
@@ -93,12 +88,9 @@ class Origin:
 
     def _for_encoder(self, settings: Settings) -> Settings:
         if self.parent:
-            before = self.parent.description.settings
-            side = {"detector_side": Settings().detector_side} if settings.detector != before.detector else {}
-            return _with_adapter(settings.fitted(side), before.adapter, f"{self.parent.folder.path} has none")
+            is_other = settings.detector != self.parent.description.settings.detector
+            return settings.fitted({"detector_side": Settings().detector_side} if is_other else {})
         layouts = _layouts(settings)
-        has_one = any(SHIPPED.fits(Pretrained(getattr(settings, part))) for part in list(layouts)[:1])  # the reader
-        settings = _with_adapter(settings, has_one, f"there is one for {OWL_VIT} alone")
         sides = {
             name: layouts[part]["side"]
             for name, part in (("image_side", "backbone"), ("detector_side", "detector"))
@@ -165,13 +157,6 @@ class Origin:
                 knowledge.vocabulary.predicates[len(knowledge.own.predicates) :],
             ),
         )
-
-
-def _with_adapter(settings: Settings, has_one: bool, otherwise: str) -> Settings:
-    settings = settings.fitted({"adapter": has_one})
-    if settings.adapter and not has_one:
-        raise InputError(f"adapter is true, but {otherwise}")
-    return settings
 
 
 def _layouts(settings: Settings) -> dict[str, dict[str, Any]]:

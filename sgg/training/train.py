@@ -101,8 +101,10 @@ def train(
     if min(settings.batch_size, len(training)) < fabric.world_size:
         raise InputError(f"{fabric.world_size} processes need a batch_size, and training graphs, of at least as many")
     source = CachedEncoder(replace(encoder, device=fabric.device))
+    photos = photos_of(share_of(seen if photographed else photographed, fabric))
+    photos += [photo.degraded() for photo in photos_of(share_of(photographed, fabric)) if settings.degraded_share]
     with failing_together(fabric):
-        source.warm(photos_of(share_of(seen if photographed else photographed, fabric)), show=fabric.is_global_zero)
+        source.warm(photos, show=fabric.is_global_zero)
     channels, height, width = source(photos_of(photographed[:1])).maps.shape[1:] if photographed else origin.map_shape
     needs_proposals = settings.task == "sgdet" and encoder.proposes_apart and not model.finds_boxes
     proposals = _proposals(source, training, fabric) if needs_proposals else None

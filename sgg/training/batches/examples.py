@@ -105,7 +105,9 @@ class Examples:
         known = self.annotated[0][self.datasets[rows]], self.annotated[1][self.datasets[rows]]
         targets = Targets.of(taught, node_weight=weights, known=known, real=int(is_real.sum()))
         mirrored = (extent_of(graphs.image_size)[:, 0] * flipped)[has_photo].tolist()
-        fetched = [self.source.fetch(photo) for photo in compress(photos_of(graphs), is_real.tolist())]
+        is_degraded = (torch.rand(len(graphs), generator=generator) < settings.degraded_share).tolist()
+        photos = [one.degraded() if is_it else one for one, is_it in zip(photos_of(graphs), is_degraded, strict=True)]
+        fetched = list(map(self.source.fetch, compress(photos, is_real.tolist())))
         return Example(inputs, targets, fetched, mirrored, scenes, painted, draws)
 
     def maps_of(self, example: Example) -> tuple[Tensor, Tensor]:

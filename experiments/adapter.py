@@ -1,8 +1,9 @@
-"""Train the adapter: with it, the detector must say of a degraded photo what it says without it of the clean one.
+"""Train an adapter: with it, the detector must say of a degraded photo what it says without it of the clean one.
 
-python experiments/adapter/train.py DATA/photos sgg/starter/adapter.safetensors
+python experiments/adapter.py DATA/photos adapter.safetensors
 
-It reads the training photos and the list of class names, and no label. It needs a GPU to finish in minutes.
+It reads the training photos and the list of class names, and no label. It takes 35 minutes on one core.
+remedies.py scores the result.
 """
 
 import random
@@ -13,7 +14,6 @@ from typing import Annotated, Any, NamedTuple
 
 import torch
 import typer
-from degradations import degraded
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.functional import affine_grid, cosine_similarity, grid_sample, interpolate, kl_div, linear, smooth_l1_loss
@@ -22,8 +22,8 @@ from torchvision.ops import generalized_box_iou_loss
 from graphs import load_dataset
 from graphs.images.reading import read_image
 from graphs.support.console import note
+from perturb.degradations import degraded
 from sgg.devices import fp32_products, pick_device
-from sgg.features.adapter import WITNESS, adapted
 from sgg.features.backbone import Framing
 from sgg.features.open_detector import COMMON_NAMES, OpenDetector, Tower, name_logits, open_layout
 from sgg.features.pretrained import Pretrained
@@ -46,12 +46,12 @@ def main(
     data: Path,
     out: Path,
     detector: str = OWL_VIT,
-    steps: int = 3000,
-    batch_size: int = 48,
+    steps: int = 1600,
+    batch_size: int = 4,
     rank: int = 32,
     layers: Annotated[int, typer.Option(help="So many of the first layers may change.")] = 6,
-    learning_rate: float = 2e-3,
-    side: Annotated[int | None, typer.Option(help="Train on crops of this side, in place of whole inputs.")] = None,
+    learning_rate: float = 7e-4,
+    side: Annotated[int, typer.Option(help="Of the crops that it trains on.")] = 384,
     seed: int = 0,
 ) -> None:
     random.seed(seed)
@@ -62,7 +62,7 @@ def main(
     photos = torch.stack([reader.prepare(read_image(path)) for path in training.image_path]).to(device)
     tower = reader._tower().requires_grad_(False).to(device)
     weights = dict(tower.network.named_parameters())
-    changes, side = fresh_changes(weights, rank, layers), side or reader.side
+    changes = fresh_changes(weights, rank, layers)
     tower.resized = side != reader.side
     for layer in tower.network.base_model.vision_model.encoder.modules():
         if isinstance(layer, nn.Linear):
@@ -84,8 +84,7 @@ def main(
             if step % 100 == 0:
                 note(f"step {step}: " + ", ".join(f"{name} {term.item():.3f}" for name, term in terms.items()))
             if (step + 1) % 100 == 0 or step + 1 == steps:
-                halved = {name: change.half() for name, change in changes.items()}
-                write_tensors(out, halved | {WITNESS: weights[WITNESS]})
+                write_tensors(out, {name: change.half() for name, change in changes.items()})
 
 
 def fresh_changes(weights: dict[str, Tensor], rank: int, layers: int) -> dict[str, Tensor]:
@@ -101,6 +100,15 @@ def fresh_changes(weights: dict[str, Tensor], rank: int, layers: int) -> dict[st
             changes[f"{name}/up"] = weight.new_zeros(len(weight), its)
             changes[f"{name}/down"] = torch.randn(its, inputs, device=weight.device) / (3 * inputs) ** 0.5
     return {name: change.requires_grad_() for name, change in changes.items()}
+
+
+def adapted(weights: dict[str, Tensor], changes: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The weights that change. A matrix gains the product of its `NAME/up` and `NAME/down`; a vector, its `NAME/up`."""
+    result = {}
+    for name in (key.removesuffix("/up") for key in changes if key.endswith("/up")):
+        weight, up = weights[name], changes[f"{name}/up"].float()
+        result[name] = weight + (up if weight.dim() == 1 else up @ changes[f"{name}/down"].float()).view_as(weight)
+    return result
 
 
 def views(photos: Tensor, count: int, *, side: int, share: float) -> Tensor:

@@ -1,6 +1,6 @@
 """What helps a frozen detector on damaged photos. One run's trained layers read every variant of its encoder.
 
-python experiments/adapter/remedies.py DATA/photos [--split val] [--run RUN] [--only NAME]...
+python experiments/remedies.py DATA/photos [--split val] [--run RUN] [--only NAME]...
 
 Test photos get `--corruption mixed`. Validation photos never meet the 20: each gets, in turn, the four that ImageNet-C
 (Hendrycks and Dietterich, 2019) sets aside for validation, at severity 5.
@@ -18,6 +18,7 @@ import cv2
 import numpy as np
 import torch
 import typer
+from adapter import adapted
 from PIL import Image, ImageFilter, ImageOps
 from torch import Tensor
 
@@ -27,10 +28,12 @@ from graphs.images.reading import read_image, with_image_sizes
 from graphs.support.console import print_table
 from perturb import Corruption
 from sgg.evaluation.evaluate import evaluate
-from sgg.features.adapter import Adapter
 from sgg.features.cached_encoder import CachedEncoder
+from sgg.features.encoder import Encoder
 from sgg.features.open_detector import OpenDetector, Tower
+from sgg.features.pretrained import content_digest
 from sgg.prediction.predictor import Predictor
+from sgg.runs.tensors import read_tensors
 from sgg.studies.bootstrap import Bootstrap
 
 HELD_OUT = ("speckle_noise", "gaussian_blur", "spatter", "saturate")
@@ -87,19 +90,20 @@ REMEDIES = {
     "norm before layer 4": Remedy(normalised_before=3),
     "layout gate": Remedy(layout_factor=2),
     **{name: Remedy(restorer=name) for name in RESTORERS},
-    "adapter, layout gate": Remedy(adapter=True, layout_factor=2),
 }
 
 
 class Treated(OpenDetector):
-    def __init__(self, plain: OpenDetector, remedy: Remedy, adapter: Adapter, training: GraphSet) -> None:
+    def __init__(self, plain: OpenDetector, remedy: Remedy, adapter: Path, training: GraphSet) -> None:
         super().__init__(plain.name, plain.framing, revision=plain.revision, runtime=plain.runtime)
         self.adapter, self.remedy, self.examples = adapter if remedy.adapter else None, remedy, training.image_path[:16]
+        self._digest = self.adapter and content_digest(self.adapter)
 
     @property
     def key(self) -> str:
         changes = self.remedy.restorer, self.remedy.normalised_before
-        return super().key + ("" if changes == (None, None) else f" {changes}")
+        key = super().key + (f" {self._digest}" if self.adapter else "")
+        return key + ("" if changes == (None, None) else f" {changes}")
 
     def prepare(self, image: Image.Image) -> Tensor:
         return super().prepare(RESTORERS[self.remedy.restorer](image) if self.remedy.restorer else image)
@@ -107,6 +111,9 @@ class Treated(OpenDetector):
     @torch.no_grad()
     def _tower(self) -> Tower:
         tower, usual = super()._tower(), []
+        if self.adapter:
+            weights = dict(tower.network.named_parameters())
+            tower.network.load_state_dict(adapted(weights, read_tensors(self.adapter)[0]), strict=False)
         if self.remedy.normalised_before is None:
             return tower
         layer = tower.network.base_model.vision_model.encoder.layers[self.remedy.normalised_before]
@@ -143,7 +150,7 @@ def main(
     data: Path,
     split: str = "test",
     run: str = "starter",
-    adapter: Annotated[Path | None, typer.Option(help="In place of the run's own.")] = None,
+    adapter: Annotated[Path, typer.Option(help="What adapter.py wrote.")] = Path("adapter.safetensors"),
     only: Annotated[list[str] | None, typer.Option()] = None,
 ) -> None:
     dataset, own = load_dataset(data), sgg.load(run)
@@ -155,8 +162,8 @@ def main(
         remedy, predictor = REMEDIES[name], sgg.load(run).predictor
         encoder, model = predictor.source.encoder, predictor.network.declared
         assert encoder.reader is not None
-        reader = Treated(encoder.reader, remedy, Adapter(adapter or own.folder.adapter), dataset.in_split("train"))
-        predictor = replace(predictor, source=CachedEncoder(encoder.with_reader(reader)))
+        reader = Treated(encoder.reader, remedy, adapter, dataset.in_split("train"))
+        predictor = replace(predictor, source=CachedEncoder(Encoder(reader, reader, reader, encoder.device)))
         clean = measured(predictor, truth, None)
         model.get_parameter("trust").data *= remedy.layout_factor
         results = [measured(predictor, truth, damage) for damage in damages]

@@ -1,20 +1,49 @@
-"""Random damage to train the adapter on. None is one of the 20 corruptions; docs/robustness.md says how near it is.
+"""Random damage to train on. None is one of the 20 corruptions; docs/robustness.md says how near each comes.
 
-Each takes images [B, 3, S, S] from 0 to 1, and their strengths [B, 1, 1, 1] from 0 to 1.
+A kind takes images [B, 3, S, S] from 0 to 1, and their strengths [B, 1, 1, 1] from 0 to 1.
 """
 
+import hashlib
 import math
-import random
+from dataclasses import dataclass
 
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample, pad
+from torchvision.transforms.functional import pil_to_tensor, to_pil_image
+
+_SIDE = 448  # the strengths suit a photo of about this size
+_VERSION = 1  # rises when the pixels change, so that cached results of the old ones are not used
+
+
+@dataclass(frozen=True)
+class Degradation:
+    """Each image's one degraded copy. It serves where a `Corruption` does, and leaves global random state as it was."""
+
+    def of_image(self, image_id: str) -> "Degradation":
+        return self
+
+    def key(self, image_id: str) -> str:
+        return f"degraded {_VERSION} {image_id}"
+
+    def __call__(self, image: Image.Image, image_id: str) -> Image.Image:
+        """Of an RGB image, in its shape but at a size of its own."""
+        clean = damaged = pil_to_tensor(image.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC))[None] / 255
+        with torch.random.fork_rng(devices=[]), torch.autocast("cpu", enabled=False):
+            torch.default_generator.manual_seed(
+                int.from_bytes(hashlib.sha256(self.key(image_id).encode()).digest()[:8])
+            )
+            while torch.equal(damaged, clean):
+                damaged = degraded(clean)
+        size = (max(1, round(2 * _SIDE * side / max(image.size))) for side in image.size)
+        return to_pil_image((255 * damaged[0]).round().byte()).resize(tuple(size), Image.Resampling.BICUBIC)
 
 
 def degraded(images: Tensor) -> Tensor:
     """Each kind strikes a fifth of the images, in a random order. About a fifth stay as they are."""
     result, exposed = images.clone(), torch.rand(len(images)) < 0.9
-    for damage in random.sample(KINDS, len(KINDS)):
+    for damage in map(KINDS.__getitem__, torch.randperm(len(KINDS)).tolist()):
         if len(
             rows := (exposed & (torch.rand(len(images)) < 0.2)).nonzero()[:, 0].to(images.device, non_blocking=True)
         ):
