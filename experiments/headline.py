@@ -57,13 +57,11 @@ ROWS = {
     "default": Row(
         (*ON_PHOTOS, *CORRUPTED, "VRD PredCls, its names", "PredCls, reweight 1", "PredCls, TDE"), seeds=(0, 1, 2)
     ),
-    "photos-alone": Row((*ON_PHOTOS, *CORRUPTED), ("photos",), (0, 1, 2)),
-    "lee": Row((*ON_PHOTOS, *CORRUPTED), ("photos",), settings={"lee": True}),
-    "lee-nrm": Row((*ON_PHOTOS, *CORRUPTED), ("photos",), settings={"lee": True, "norm": "nrm"}),
+    "clean-photos": Row((*ON_PHOTOS, *CORRUPTED), seeds=(0, 1, 2), settings={"degraded_share": 0}),
     "no-photo": Row((*ON_PHOTOS, *CORRUPTED), ("gqa-graphs",)),
-    "shuffled": Row(("PredCls",), ("photos-shuffled", "gqa-graphs")),
+    "shuffled": Row(("PredCls",), ("photos-shuffled", "gqa-graphs"), settings={"degraded_share": 0}),
     "accurate": Row((*ON_PHOTOS, *CORRUPTED), preset="accurate"),
-    "dinov2-alone": Row(("PredCls", "SGCls"), preset="accurate", settings={"detector": DETR}),
+    "dinov2-alone": Row(("PredCls", "SGCls"), preset="accurate", settings={"detector": DETR, "degraded_share": 0}),
     "vrd": Row(("VRD PredCls", "VRD SGDet"), ("vrd-benchmark",), (0, 1, 2)),
     "vrd-from-starter": Row(
         ("VRD PredCls", "VRD SGDet", "corrupted VRD SGDet"), ("vrd-benchmark",), start_from="starter"

@@ -54,11 +54,6 @@ class Scan(NamedTuple):
         return embedding_bag(token + count * image[:, None], table, per_sample_weights=fit.softmax(dim=1), mode="sum")
 
 
-def level_of(salience: Tensor) -> Tensor:
-    """[P] how strongly the detector responds to each map, from its cells' `salience` [P, T]."""
-    return salience.topk(min(32, salience.size(1))).values.mean(dim=1)
-
-
 class Found(NamedTuple):
     """Detections, map by map and best first. One box may come under several names."""
 
@@ -75,7 +70,7 @@ def detect(scan: Scan, names: Names, extent: Tensor, *, most: int) -> Found:
     boxes = scan.boxes.minimum(extent.repeat(1, 2)[:, None])
     usable = names.offered & (area(boxes.flatten(0, 1)).view(len(boxes), -1, 1) > 0)
     logits = (names.lifted(scan.logits) + PRIOR_WEIGHT * names.prior).masked_fill(~usable, -torch.inf).flatten(1)
-    levels = level_of(scan.salience).clamp(min=LOWEST_LEVEL)
+    levels = scan.salience.topk(min(32, boxes.size(1))).values.mean(dim=1).clamp(min=LOWEST_LEVEL)
     for image, (scores, entry) in enumerate(zip(*logits.topk(min(CANDIDATES, logits.size(1))), strict=True)):
         scores, entry = scores[scores.isfinite()], entry[scores.isfinite()]
         its, labels = boxes[image, entry // classes], entry % classes
@@ -104,13 +99,13 @@ class TokenHead(nn.Module):
 
     def forward(self, matched: Tensor, queries: Tensor, names: Names) -> tuple[Tensor, Tensor]:
         """[N, classes] logits for boxes with these `matched` cells, and the correction that is part of them."""
-        by_name = linear(self._towards(matched), name_directions(queries, names)).float()
+        by_name = linear(self._towards(matched), _directions(queries, names)).float()
         plain = SHARPNESS * (name_logits(matched[:, : self.width + 2], queries) + PRIOR_WEIGHT * names.prior)
         return among_known(plain, by_name, names.pictured & names.offered), by_name
 
     def rescored(self, found: Found, matched: Tensor, boxes: Tensor, queries: Tensor, names: Names) -> Tensor:
         """[K] the detections' logits, corrected for duplicates, parts and rival names. `boxes` are of the image."""
-        by_name = (self._towards(matched) * name_directions(queries, names)[found.labels]).sum(dim=1)
+        by_name = (self._towards(matched) * _directions(queries, names)[found.labels]).sum(dim=1)
         described = torch.cat([16 * normalize(matched[:, : self.width]), 3 * box_geometry(boxes)], dim=1)
         return found.logits + by_name + _PACE * self.finding(described)[:, 0] * names.pictured[found.labels]
 
@@ -119,7 +114,7 @@ class TokenHead(nn.Module):
         return _PACE * self.naming(16 * torch.cat([normalize(part) for part in parts], dim=1))
 
 
-def name_directions(queries: Tensor, names: Names) -> Tensor:
+def _directions(queries: Tensor, names: Names) -> Tensor:
     """Centred, so that the corrections leave the known names' level alone; and zero for any other name."""
     known = names.pictured[:, None]
     return (queries - (queries * known).sum(dim=0) / known.sum().clamp(min=1)) * known

@@ -16,7 +16,6 @@ from sgg.data.regions import Regions
 from sgg.data.targets import Losses, Targets, Term
 from sgg.features.open_detector import OpenDetector
 from sgg.layers.token_head import Found, Scan, TokenHead, detect
-from sgg.networks.gate import Gate
 from sgg.networks.relation_model import RelationModel
 from sgg.networks.two_stage import Output, TwoStage
 from sgg.settings.settings import Settings
@@ -40,7 +39,6 @@ class OpenTwoStage(TwoStage):
     ) -> None:
         super().__init__(settings, knowledge, channels=channels, model=model, matches=True)
         self._reader, self.token_head = reader, TokenHead(reader.width, max(channels - reader.width - 2, 0))
-        self.gate = Gate(reader.width) if settings.degraded_share and channels else None
 
     def objects(self, inputs: Inputs, names: Names, scan: Scan | None = None) -> tuple[Regions, Tensor, dict[str, Any]]:
         rows = inputs.plan.pictured_nodes
@@ -52,9 +50,6 @@ class OpenTwoStage(TwoStage):
         matched = match(inputs.feature_map)
         graph = self.regions_of(inputs, names, match if self.settings.norm != "none" else lambda _: matched)
         logits, by_name = self.token_head(matched[:, : self._channels], queries, names)
-        if self.gate:
-            logits, by_scene = self.gate(logits, matched, inputs, queries, names)
-            by_name = by_name + by_scene
         inner = (
             {
                 "by_name": spread(by_name, rows, inputs.num_nodes),
