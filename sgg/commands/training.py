@@ -31,7 +31,7 @@ def demo(
     seed: options.Seed = 0,
     force: options.Force = False,
 ) -> None:
-    """Render a small dataset, train a baseline and the full method on it, compare them, and draw graphs."""
+    """Run the starter on a photo, train on a few rendered scenes in four ways, compare them, and draw graphs."""
     from sgg.demo import run_demo
 
     run_demo(out, seed=seed, force=force)
