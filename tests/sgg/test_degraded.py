@@ -34,7 +34,10 @@ def test_a_copy_follows_the_id_alone_and_keeps_the_shape():
     assert copies[0].width / copies[0].height == pytest.approx(3, abs=0.01)
 
 
-@pytest.mark.parametrize(("changes", "share"), [({}, 0.4), ({"degraded_share": 0}, 0), ({"model": "motifs"}, 0)])
+@pytest.mark.parametrize(
+    ("changes", "share"),
+    [({}, 0.2), ({"degraded_share": 0.8}, 0.8), ({"degraded_share": 0}, 0), ({"model": "motifs"}, 0)],
+)
 def test_copies_stand_in_for_training_photos_alone(changes, share, toy, on_owl, tmp_path, monkeypatch):
     read, plain = [], CachedEncoder.fetch
     monkeypatch.setattr(CachedEncoder, "fetch", lambda self, one, **more: read.append(one) or plain(self, one, **more))
@@ -44,4 +47,4 @@ def test_copies_stand_in_for_training_photos_alone(changes, share, toy, on_owl, 
 
     training, copies = toy.in_split("train").image_id, [photo.image_id for photo in read if photo.corruption]
     assert set(copies) <= set(training)
-    assert len(copies) / len(training) == pytest.approx(share, abs=0.25 * bool(share))
+    assert len(copies) / len(training) == pytest.approx(share, abs=0.18 * bool(share))

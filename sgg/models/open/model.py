@@ -122,7 +122,7 @@ class OpenModel(RelationModel):
     def sizes(cls, graphs: int, relations: int, *, is_child: bool) -> dict[str, Any]:
         return {
             "precision": "auto",
-            "degraded_share": 0.4,
+            "degraded_share": 0.2,
             # At the full rate, a few hundred relations make it forget what its parent knew.
             "learning_rate": round(0.002 * (min(1, max(0.2, (relations / 25_000) ** 0.5)) if is_child else 1), 5),
             "epochs": max(4, min(14, round(14 * (30_000 / relations) ** 0.25))),
