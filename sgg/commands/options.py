@@ -19,6 +19,7 @@ BatchSize = Annotated[int, typer.Option(min=1, help="Images at a time. It change
 DetectorOption = Annotated[
     str | None, typer.Option(help="For SGDet: a Hugging Face detector, or a folder that train-detector wrote.")
 ]
+FavourUnseen = Annotated[float, typer.Option(metavar="X", help="Favour unseen triplets: 2 or 3 are usual.")]
 Reweight = Annotated[float, typer.Option(metavar="X", help="Favour rare predicates: 1 to 3 are usual.")]
 DebiasOption = Annotated[Debias, typer.Option(help="Subtract what the model would say without looking.")]
 OwnModel = Annotated[str | None, typer.Option("--model", metavar="MODULE:CLASS", help="For a run of your own model.")]

@@ -13,6 +13,7 @@ from sgg.commands.options import (
     DetectorOption,
     DeviceOption,
     Devices,
+    FavourUnseen,
     OwnModel,
     PredicatesFile,
     Reweight,
@@ -48,6 +49,7 @@ def predict(
         Path | None, typer.Option(metavar="FILE.npz", help="Write a vector for each object and relation.")
     ] = None,
     reweight: Reweight = 0,
+    favour_unseen: FavourUnseen = 1,
     debias: DebiasOption = "none",
     detector: DetectorOption = None,
     model: OwnModel = None,
@@ -97,10 +99,17 @@ def predict(
             journal, kind = stack.enter_context(Journal(target)), imported_model(model)
             chosen = fabric.device if fabric else device
             loaded = load(
-                run, device=chosen, detector=detector, reweight=reweight, debias=debias, model=kind, vectors=vectors
+                run,
+                device=chosen,
+                detector=detector,
+                reweight=reweight,
+                favour_unseen=favour_unseen,
+                debias=debias,
+                model=kind,
+                vectors=vectors,
             )
             loaded = loaded.with_names(*names)
-        recipe = repr((loaded.digest, detector, reweight, debias, model, names, vectors))
+        recipe = repr((loaded.digest, detector, reweight, favour_unseen, debias, model, names, vectors))
         job = Job(loaded, recipe, request, task, sure, batch_size)
         faults = job.deliver(given, outputs, journal, resume=resume, fabric=fabric)
     raise_faults(faults, "images were left out")

@@ -49,6 +49,8 @@ def _exportable_reader(run: Run) -> OpenDetector:
         cause = "its backbone and detector are not one open-vocabulary detector"
     elif run.predictor.network.norm.reads_boxes:
         cause = f"it has --norm {settings.norm}"
+    elif run.predictor.favour_unseen != 1:
+        cause = "it was loaded with favour_unseen"
     elif settings.spatial_masks:
         cause = "it has spatial_masks"
     elif encoder.device.type != "cpu":

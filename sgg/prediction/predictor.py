@@ -41,6 +41,7 @@ class Predictor:
         debias: Subtract the logits of a counterfactual pass (Tang et al., 2020).
         names: Those to choose among. By default the run's own.
         embed: Gives the vectors by which given labels that are new are read. Zeros leave a label to its looks.
+        favour_unseen: The factor on the odds of a triplet that training never showed.
     """
 
     network: Network
@@ -50,11 +51,14 @@ class Predictor:
     debias: Debias = "none"
     names: Names | None = None
     embed: Embed | None = None
+    favour_unseen: float = 1
 
     def __post_init__(self) -> None:
         self.network.declared.require_debias(self.debias)
         if not (math.isfinite(self.reweight) and self.reweight >= 0):
             raise InputError(f"reweight is {self.reweight}; it must be 0 or more, such as 1 or 2")
+        if not 1 <= self.favour_unseen < math.inf:
+            raise InputError(f"favour_unseen is {self.favour_unseen:g}; it must be 1 or more, such as 2")
         if self.debias != "none" and not any(layer.count for layer in averages_of(self.network)):
             raise InputError("--debias needs the means that a model's `Average` layers take at the end of training")
 
@@ -162,7 +166,8 @@ class Predictor:
         is_given = graphs.y != UNLABELLED
         scores = graphs.score.nan_to_num(1) * beliefs.scores.masked_fill(is_given, 1)
         named = replace(graphs, y=torch.where(is_given, graphs.y, beliefs.labels), score=scores)
-        return Prediction(named, beliefs.pairs, beliefs.predicates, (beliefs.node_features, beliefs.pair_features))
+        found = Prediction(named, beliefs.pairs, beliefs.predicates, (beliefs.node_features, beliefs.pair_features))
+        return found.favouring_unseen(self.knowledge.train_counts, self.favour_unseen)
 
     def _read(self, names: Names, labels: Sequence[str]) -> tuple[Names, Names, Tensor]:
         """The names that the network gets; those with the `labels` that are given; and as which each is read."""

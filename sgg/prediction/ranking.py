@@ -1,6 +1,5 @@
 """From the probabilities of all pairs to ranked, named triplets."""
 
-import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -47,8 +46,8 @@ class Prediction:
 
         This is the calibrated stacking of Chao et al. (2016). What it gains in zero-shot recall, rare triplets lose.
         """
-        if not 1 <= factor < math.inf:
-            raise InputError(f"factor is {factor:g}; it must be 1 or more, such as 2")
+        if factor == 1:
+            return self
         tilted = torch.where(counts.seen_between(self.graphs, self.pairs), self.predicates / factor, self.predicates)
         return replace(self, predicates=normalize(tilted, p=1, eps=1e-30) * self.predicates.sum(dim=1, keepdim=True))
 

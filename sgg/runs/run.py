@@ -54,6 +54,7 @@ def load(
     device: Device | torch.device = "auto",
     detector: Path | str | None = None,
     reweight: float = 0,
+    favour_unseen: float = 1,
     debias: Debias = "none",
     model: type | None = None,
     vectors: str | None = None,
@@ -63,13 +64,21 @@ def load(
     Args:
         detector: For SGDet, another than the run's own: a Hugging Face name, or a folder of `train-detector`.
         reweight: Favour rare predicates, the more the higher: 1 to 3 are usual.
+        favour_unseen: Multiply the odds of each triplet that training never showed: 2 or 3 are usual.
         debias: Take out of each prediction what the model would say without looking (TDE or TE).
         model: The class of a run of your own model. A run never imports code itself.
         vectors: For new names, the file of word vectors that the run was trained with, if it was a file.
     """
     device = device if isinstance(device, torch.device) else pick_device(device)
     return Run(
-        RunFolder.find(path), device, detector=detector, reweight=reweight, debias=debias, model=model, vectors=vectors
+        RunFolder.find(path),
+        device,
+        detector=detector,
+        reweight=reweight,
+        favour_unseen=favour_unseen,
+        debias=debias,
+        model=model,
+        vectors=vectors,
     )
 
 
@@ -88,6 +97,7 @@ class Run:
         *,
         detector: Path | str | None,
         reweight: float,
+        favour_unseen: float,
         debias: Debias,
         model: type | None,
         vectors: str | None,
@@ -116,7 +126,13 @@ class Run:
         self._vectors, self._variants = vectors or self.settings.vectors, dict[Any, Run]()
         self._embedded = lru_cache(16)(partial(self.knowledge.embedded, source=self._vectors))
         self.predictor = Predictor(
-            network.to(device), self.knowledge, CachedEncoder(encoder), reweight, debias, embed=self._meanings
+            network.to(device),
+            self.knowledge,
+            CachedEncoder(encoder),
+            reweight,
+            debias,
+            embed=self._meanings,
+            favour_unseen=favour_unseen,
         )
 
     def with_names(self, classes: Sequence[str] | None = None, predicates: Sequence[str] | None = None) -> "Run":

@@ -95,7 +95,12 @@ class Trials:
 
     def _path(self, trial: Trial) -> Path:
         run, task, corruption = trial
-        options = float(run.predictor.reweight), run.predictor.debias, _detector_key(run, task)
+        options = (
+            float(run.predictor.reweight),
+            float(run.predictor.favour_unseen),
+            run.predictor.debias,
+            _detector_key(run, task),
+        )
         key = json.dumps([self._digest, run.digest, task, corruption and corruption.key(), *options])
         return self.folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.safetensors"
 

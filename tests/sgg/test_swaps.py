@@ -92,5 +92,20 @@ def test_unseen_triplets_gain_odds_and_a_pair_stays_as_related():
     assert favoured.predicates.allclose(torch.tensor([[1 / 3, 1 / 6], [0.2, 0.3], [0.2, 0.3], [0, 0]]))
     assert favoured.ranked()[0].triplets()[0] == ("cup", "near", "table")
     assert prediction.favouring_unseen(counts, 1).predicates.allclose(near_and_on)
+
+
+def test_the_option_favours_what_the_run_never_trained_on(open_run, toy, toy_folder, cli):
+    plain, favoured = (
+        next(iter(sgg.load(open_run, favour_unseen=factor).predictions(toy.in_split("test"), task="predcls")))
+        for factor in (1, 50)
+    )
+    recalls = [
+        cli("evaluate", open_run, toy_folder, "--task", "predcls", "--favour-unseen", factor, "--json").json["all"]
+        for factor in (1, 50)
+    ]
+
+    expected = plain.favouring_unseen(sgg.load(open_run).counts("val"), 50).predicates
+    assert favoured.predicates.allclose(expected) and not plain.predicates.allclose(expected)
+    assert recalls[1]["R@50"] < recalls[0]["R@50"]
     with pytest.raises(InputError, match="1 or more"):
-        prediction.favouring_unseen(counts, 0)
+        sgg.load(open_run, favour_unseen=0)
