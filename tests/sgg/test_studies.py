@@ -21,7 +21,7 @@ from sgg.studies.trials import Trials
 from sgg.training.batches.schedule import rarity
 from sgg.training.loop import Loop
 
-EXPERIMENTS = sorted((Path(sgg.__file__).parents[1] / "experiments").rglob("*.toml"))
+EXPERIMENTS = sorted((Path(sgg.__file__).parents[1] / "experiments").glob("*/*.toml"))
 HOSTILE = "=<b>$x_{$|"
 
 

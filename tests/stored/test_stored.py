@@ -32,7 +32,7 @@ class TestStored:
         assert cli("train", data, "--from", folder / "run", "--epochs", 1, "--out", tmp_path / "child").status == 0
 
 
-@pytest.mark.parametrize(("version", "prefix"), [(1, ""), (2, ""), (2, "open-")])
+@pytest.mark.parametrize(("version", "prefix"), [(1, ""), (2, ""), (2, "open-"), (3, "")])
 def test_a_run_predicts_what_it_did(version, prefix):
     folder = VERSIONS[version - 1]
     stored = read_graphs(folder / f"{prefix}predicted.jsonl")
