@@ -134,8 +134,8 @@ def seen(tower: Tower, changes: dict[str, Tensor], images: Tensor, side: int) ->
     with ExitStack() as hooks, torch.autocast(images.device.type, torch.bfloat16):
         for name, layer in tower.network.named_modules():
             if isinstance(layer, nn.Linear) and f"{name}.weight/up" in others:
-                factors = (others.pop(f"{name}.weight/{part}") for part in ("up", "down"))
-                hooks.enter_context(layer.register_forward_hook(partial(beside, *factors)))
+                up, down = (others.pop(f"{name}.weight/{part}") for part in ("up", "down"))
+                hooks.enter_context(layer.register_forward_hook(partial(beside, up, down)))
         for layer in tower.network.base_model.vision_model.encoder.layers[1::2]:
             hooks.enter_context(layer.layer_norm1.register_forward_hook(lambda *call: inner.append(call[2][:, 1:])))
         weights = adapted(dict(tower.network.named_parameters()), others)
@@ -151,10 +151,10 @@ def losses(found: Seen, wanted: Seen, queries: Tensor) -> dict[str, Tensor]:
     )
     shares = 0.8 * (theirs.salience / 1.5).softmax(dim=1) + 0.2 / theirs.salience.size(1)
     spread, centre = torch.std_mean(wanted.inner, dim=(1, 2), keepdim=True)
-    inner = ((one.inner - centre) / spread for one in (found, wanted))
+    inner, wanted_inner = ((one.inner - centre) / spread for one in (found, wanted))
     by_token = {
-        "inner": 20 * (1 - cosine_similarity(*inner, dim=3)).mean(dim=0),
-        "embeddings": 10 * (1 - cosine_similarity(*(part[..., :-2] for part in cells), dim=2)),
+        "inner": 20 * (1 - cosine_similarity(inner, wanted_inner, dim=3)).mean(dim=0),
+        "embeddings": 10 * (1 - cosine_similarity(found.cells[..., :-2], wanted.cells[..., :-2], dim=2)),
         "names": _divergence(ours.logits, theirs.logits),
         "salience": 0.5 * smooth_l1_loss(ours.salience, theirs.salience, reduction="none"),
         "boxes": 2 * generalized_box_iou_loss(ours.boxes, theirs.boxes),

@@ -2,11 +2,10 @@
 
 python experiments/remedies.py DATA/photos [--split val] [--run RUN] [--only NAME]...
 
-Test photos get `--corruption mixed`. Validation photos never meet the 20: each gets, in turn, the four that ImageNet-C
+RUN has the default encoder. Test photos get `--corruption mixed`. Validation photos never meet the 20: each gets, in turn, the four that ImageNet-C
 (Hendrycks and Dietterich, 2019) sets aside for validation, at severity 5.
 """
 
-import json
 import time
 import zlib
 from collections.abc import Callable
@@ -47,6 +46,7 @@ class HeldOut(Corruption):
     def __call__(self, image: Image.Image, image_id: str = "") -> Image.Image:
         pixels = np.asarray(image, dtype=np.float32) / 255
         noise = np.random.default_rng(zlib.crc32(image_id.encode())).standard_normal(pixels.shape, dtype=np.float32)
+        damaged: Any
         if self.name == "speckle_noise":
             damaged = pixels * (1 + 0.6 * noise)
         elif self.name == "gaussian_blur":
@@ -110,7 +110,8 @@ class Treated(OpenDetector):
 
     @torch.no_grad()
     def _tower(self) -> Tower:
-        tower, usual = super()._tower(), []
+        tower = super()._tower()
+        usual: list[Tensor] = []
         if self.adapter:
             weights = dict(tower.network.named_parameters())
             tower.network.load_state_dict(adapted(weights, read_tensors(self.adapter)[0]), strict=False)
@@ -175,9 +176,6 @@ def main(
             + [float(bootstrap.recall(result["hits"])) for result in (clean, damaged)]
             + [str(bootstrap.difference({0: damaged["hits"]}, {0: first["hits"]}))]
             + [milliseconds(reader, truth, encoder.device)]
-        )
-        print(
-            json.dumps([*rows[-1], [round(100 * float(result["names"].mean()), 1) for result in results]]), flush=True
         )
     print_table(["remedy", "names right", "damaged", "SGCls R@50", "damaged", "gain [95%]", "ms"], rows, title=split)
 

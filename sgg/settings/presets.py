@@ -51,6 +51,7 @@ PRESETS: dict[Preset, Settings] = {
         background_ratio=1024,
         true_label_share=0.5,
         precision="auto",
+        degraded_share=0,
         augment="none",
         fraction=0.2,
         alpha=2,

@@ -332,9 +332,10 @@ def test_the_working_directory_can_be_the_run_and_its_files_follow_the_umask(toy
                 f"{part}_{term}"
                 for part in ("generator", "discriminator")
                 for term in ("node", "edge", "global", "gradient")
-            },
+            }
+            | {"matching"},
         ),
-        ({"gan": {"visual_conditioning": False}}, set()),
+        ({"gan": {"visual_conditioning": False}}, {"matching"}),
         ({"gan": {"adversarial_weight": 0}}, set()),
         ({"perturbed_boxes": "predicted", "spatial_masks": True}, set()),
     ],
