@@ -2,8 +2,8 @@
 
 python experiments/remedies.py DATA/photos [--split val] [--run RUN] [--only NAME]...
 
-RUN has the default encoder. Test photos get `--corruption mixed`. Validation photos never meet the 20: each gets, in turn, the four that ImageNet-C
-(Hendrycks and Dietterich, 2019) sets aside for validation, at severity 5.
+RUN has the default encoder. Test photos get `--corruption mixed`. Validation photos never meet the 20: each gets, in
+turn, the four that ImageNet-C (Hendrycks and Dietterich, 2019) sets aside for validation, at severity 5.
 """
 
 import time
