@@ -33,6 +33,12 @@ class CachedEncoder:
         default_factory=lambda: {kind: FeatureCache(kind=kind) for kind in ("maps", "detections")}
     )
     stores: bool = True
+    _runtimes: dict[str, str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        """The device is asked now, since a forked worker may not touch CUDA."""
+        stages = self.encoder.stages(propose=True).items()
+        object.__setattr__(self, "_runtimes", {name: stage.runtime_on(self.encoder.device) for name, stage in stages})
 
     def __call__(self, photos: Sequence[Photo], *, propose: bool = False) -> Encoded:
         return self.complete([self.fetch(photo, propose=propose) for photo in photos])
@@ -73,4 +79,4 @@ class CachedEncoder:
 
     def _entry(self, photo_key: str | None, name: str) -> str:
         stage, device = self.encoder.stages(propose=True)[name], self.encoder.device
-        return f"{photo_key} {stage.key} {device.type} {stage.runtime_on(device).replace('fp', 'float')}"
+        return f"{photo_key} {stage.key} {device.type} {self._runtimes[name].replace('fp', 'float')}"
