@@ -57,8 +57,10 @@ def pretend(monkeypatch):
 @pytest.mark.parametrize("model", MODELS)
 def test_mixed_precision_has_the_loss_of_full_precision(model, device, toy, for_model, tmp_path):
     few, losses = toy.in_split("train").select(range(4)), {}
+    # On CUDA, one seed gives other masks in another precision.
+    no_dropout = dict.fromkeys(("dropout", "node_dropout", "feature_dropout", "label_dropout"), 0)
     for precision in ("fp32", "bf16"):
-        settings = for_model(model, **FULL, precision=precision, dropout=0)
+        settings = for_model(model, **FULL, precision=precision, **no_dropout)
         sgg.train(few, tmp_path / precision, settings, device=device, validate=False)
         terms = RunFolder(tmp_path / precision).history()[0]["losses"]
         losses[precision] = {name: value for name, value in terms.items() if not name.endswith("_gradient")}
