@@ -116,9 +116,8 @@ class Names:
         return logits.softmax(dim=1)[:, 1:] @ self.mix
 
     def to(self, device: torch.device) -> "Names":
-        return Names(
-            *(part.to(device, non_blocking=True) if torch.is_tensor(part) else part for part in vars(self).values())
-        )  # type: ignore[arg-type]
+        parts: list = list(vars(self).values())
+        return Names(*(part.to(device, non_blocking=True) if torch.is_tensor(part) else part for part in parts))
 
 
 def _mix(trained: Tensor, offered: Tensor, rows: Tensor, substitutes: Substitutes) -> Tensor:

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ import sgg
 from benchmarks import gpu
 from graphs import InputError
 from sgg import devices
+from sgg.features.cached_encoder import CachedEncoder
 from sgg.features.detector import Detector, best_boxes, detector_input
 from sgg.features.photos import Photo
 from sgg.models import MODELS
@@ -86,6 +88,16 @@ def test_workers_start_once_and_build_what_the_main_process_does(full_run, toy, 
 def test_bad_input_in_a_worker_keeps_its_message():
     with pytest.raises(InputError, match=r"^nowhere is not a run"):
         list(devices.loaded_ahead(sgg.load, ["nowhere"], torch.device("cuda")))
+
+
+def test_fetching_a_photo_never_asks_cuda_which_a_forked_worker_may_not(open_run, toy, monkeypatch):
+    encoder = sgg.load(open_run, device="cpu").predictor.source.encoder
+    monkeypatch.setattr(encoder.reader, "runtime", "auto")
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
+    source = CachedEncoder(replace(encoder, device=torch.device("cuda")))
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: pytest.fail("CUDA was asked"))
+
+    assert source.fetch(Photo(toy.image_path[0])).work["tokens"].shape == (3, 64, 64)
 
 
 @needs_cuda
