@@ -116,8 +116,8 @@ class Names:
         return logits.softmax(dim=1)[:, 1:] @ self.mix
 
     def to(self, device: torch.device) -> "Names":
-        parts: list = list(vars(self).values())
-        return Names(*(part.to(device, non_blocking=True) if torch.is_tensor(part) else part for part in parts))
+        parts = (part.to(device, non_blocking=True) if torch.is_tensor(part) else part for part in vars(self).values())
+        return Names(*parts)  # type: ignore[arg-type]
 
 
 def _mix(trained: Tensor, offered: Tensor, rows: Tensor, substitutes: Substitutes) -> Tensor:
