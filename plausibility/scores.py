@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
@@ -68,7 +69,7 @@ class Scores:
         """Of paired scores: the same nodes under their true labels."""
         return Scores(f"{self.name}, before", [GraphScore(graph.before) for graph in self.graphs if graph.before])
 
-    @property
+    @cached_property
     def change(self) -> dict[str, Any] | None:
         """Of paired scores: the `mean` over graphs of after minus before, its `interval`, and the number of `swaps`."""
         changes = [fmean(swap.change for swap in graph.swaps) for graph in self.graphs if graph.before]

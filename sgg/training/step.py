@@ -43,11 +43,13 @@ class JointStep:
         self.optimisers = {"network": _network_optimiser(network, settings)}
         rates = settings.gan.generator_learning_rate, settings.gan.discriminator_learning_rate
         for name, rate in zip(("generator", "discriminator"), rates, strict=True):
-            if name in self._parts:
+            if name not in self._parts:
+                continue
+            if name == "generator" and settings.gan.retouches:  # it mostly regresses, so it is trained as F is
+                group = {"params": self._parts[name].parameters(), "peak_lr": rate}
+                self.optimisers[name] = AdamW([group], weight_decay=settings.weight_decay, fused=True)
+            else:
                 self.optimisers[name] = Adam(self._parts[name].parameters(), rate, betas=(0.0, 0.9), fused=True)
-        if "generator" in self._parts and settings.gan.retouches:  # it mostly regresses, so it is trained as F is
-            group = {"params": self._parts["generator"].parameters(), "peak_lr": rates[0]}
-            self.optimisers["generator"] = AdamW([group], weight_decay=settings.weight_decay, fused=True)
 
     def __call__(self, example: Example, maps: tuple[Tensor, Tensor], *, elapsed: float) -> dict[str, float]:
         """Train on one example with its real `maps` and their tokens, when the share `elapsed` of training is over."""
