@@ -17,14 +17,15 @@ class SpatialMasks(nn.Module):
     def __init__(self, channels: int, size: int) -> None:
         super().__init__()
         self.side = 4 * size - 1
+        # The norms have torch's momentum. At the authors' 0.01, their statistics lag through a training of 400 steps.
         self.layers = nn.Sequential(
             nn.Conv2d(2, channels // 2, 7, stride=2, padding=3),
             nn.ReLU(inplace=True),
-            nn.BatchNorm2d(channels // 2, momentum=0.01),
+            nn.BatchNorm2d(channels // 2),
             nn.MaxPool2d(3, stride=2, padding=1),
             nn.Conv2d(channels // 2, channels, 3, padding=1),
             nn.ReLU(inplace=True),
-            nn.BatchNorm2d(channels, momentum=0.01),
+            nn.BatchNorm2d(channels),
         )
 
     def forward(self, subjects: Tensor, targets: Tensor) -> Tensor:
