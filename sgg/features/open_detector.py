@@ -14,6 +14,7 @@ from torchvision.ops import box_convert
 
 from graphs.support.console import note
 from graphs.support.hub import loading
+from sgg.devices import fp32_products
 from sgg.features.backbone import Framing
 from sgg.features.cache import FeatureCache
 from sgg.features.int8 import Int8Tower, int8_runtime, quantized
@@ -154,7 +155,7 @@ class OpenDetector(Pretrained):
             tokens = tokenizer(
                 names[start : start + 256], padding=True, truncation=True, max_length=length, return_tensors="pt"
             )
-            with torch.autocast(device.type, enabled=False):
+            with torch.autocast(device.type, enabled=False), fp32_products(device, tf32=False):  # exact runs share them
                 pooled = model.text_model(tokens["input_ids"].to(device), tokens["attention_mask"].to(device))[1]
                 parts.append(normalize(model.text_projection(pooled)).cpu())
         return torch.cat(parts)

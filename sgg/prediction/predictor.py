@@ -78,6 +78,11 @@ class Predictor:
     def uses_detector(self, task: Task) -> bool:
         return task == "sgdet" and not self.network.declared.finds_boxes and self.source.encoder.proposes_apart
 
+    def panoramas(self, graphs: GraphSet, photos: Sequence[Photo]) -> set[int]:
+        """The rows that `stream` predicts window by window."""
+        rows = are_panoramas(graphs, float(self.knowledge.aspect)).nonzero()[:, 0].tolist()
+        return {row for row in rows if photos[row].exists and "predcls" in self.tasks}
+
     def stream(
         self,
         graphs: GraphSet,
@@ -105,9 +110,6 @@ class Predictor:
                         f"{graphs.place(row)}: names no image, so only predcls can be done, with every label given"
                     )
         graphs = graphs.with_objects(graphs.y < UNLABELLED) if task == "sgdet" else graphs
-        is_long = are_panoramas(graphs, float(self.knowledge.aspect)) & torch.tensor(
-            [photo.exists for photo in photos], dtype=torch.bool
-        )
         batches = encoded_batches(
             graphs,
             photos,
@@ -116,7 +118,7 @@ class Predictor:
             most_pairs=self.network.most_pairs,
             propose=self.uses_detector(task),
             faults=faults,
-            alone=set(is_long.nonzero()[:, 0].tolist()) if "predcls" in self.tasks else (),
+            alone=self.panoramas(graphs, photos),
         )
 
         def in_memory(part: GraphSet, picture: Image.Image, task: Task) -> Prediction:
@@ -146,7 +148,7 @@ class Predictor:
             graphs = with_detections(graphs, [torch.zeros(0, 5)] * len(graphs))
         elif task == "sgcls":  # a score goes with its label
             nothing, score = torch.full_like(graphs.y, UNLABELLED), graphs.score.masked_fill(graphs.y != UNLABELLED, 1)
-            graphs = replace(graphs, y=nothing, original=nothing, score=score)
+            graphs = replace(graphs.relabelled(nothing, nothing), score=score)
         names, reading, read_as = self._read(names, graphs.vocabulary.objects if task == "predcls" else ())
         graphs = graphs.without_relations().in_vocabulary(reading.vocabulary)
         extent, labels = encoder.backbone.framing.extent(graphs.image_size), renumber(graphs.y, read_as)
@@ -155,9 +157,6 @@ class Predictor:
         question = Question(
             names.to(encoder.device), self._log_weights.to(encoder.device), finds, self.debias, features
         )
-        if encoder.device.type == "cuda" and encoder.reader and len(encoded.maps):
-            with fp32_products(encoder.device, tf32=False):  # they are cached, for exact runs too
-                encoder.reader.queries(names.vocabulary.objects)
         with fp32_products(encoder.device, tf32=encoder.backbone.runtime != "fp32"):
             beliefs = Beliefs(*(tensor.cpu() for tensor in self.network.eval().beliefs(inputs, question)))
         if task == "sgdet":
@@ -187,8 +186,7 @@ class Predictor:
         names, encoder = self._names, self.source.encoder
         if not (names.is_narrowed and encoder.reader):
             return names
-        with fp32_products(encoder.device, tf32=False):
-            return names.with_synonyms(encoder.reader.queries(names.vocabulary.objects), len(self.knowledge.vectors))
+        return names.with_synonyms(encoder.reader.queries(names.vocabulary.objects), len(self.knowledge.vectors))
 
     @cached_property
     def _names(self) -> Names:

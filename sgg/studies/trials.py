@@ -78,18 +78,24 @@ class Trials:
 
     def _one_pass(self, trials: Sequence[Trial], corruption: Corruption | None, title: str) -> None:
         recalls, first, photos = [Recall(self.truth) for _ in trials], trials[0], photos_of(self.truth, corruption)
+        long = {row for trial in trials for row in trial.run.predictor.panoramas(self.truth, photos)}
+        plain = [row for row in range(len(photos)) if row not in long]
         batches = encoded_batches(
-            self.truth,
-            photos,
+            self.truth.select(plain),
+            [photos[row] for row in plain],
             first.run.predictor.source,
             batch_size=BATCH_SIZE,
             most_pairs=min(trial.run.predictor.network.most_pairs for trial in trials),
             propose=first.run.predictor.uses_detector(first.task),
         )
-        for part, encoded in progress(batches, title, total=-(-len(self.truth) // BATCH_SIZE)):
+        for part, encoded in progress(batches, title, total=-(-len(plain) // BATCH_SIZE)):
             for (run, task, _), recall in zip(trials, recalls, strict=True):
                 match(recall, run.predictor(part, encoded, task=task), task)
         for trial, recall in zip(trials, recalls, strict=True):
+            if long:  # each run chooses its own windows
+                panoramas = self.truth.select(sorted(long))
+                for prediction in trial.run.predictor.stream(panoramas, task=trial.task, corruption=corruption):
+                    match(recall, prediction, trial.task)
             covered = {} if recall.covered is None else {"covered": recall.covered}
             write_tensors(self._path(trial), {"ranks": recall.ranks.to(torch.uint8), **covered})
 

@@ -1,10 +1,14 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from PIL import Image
 
 import sgg
 from graphs.images.reading import read_image
+from sgg.evaluation.evaluate import evaluate
 from sgg.prediction.panoramas import _stretch, _windows
+from sgg.studies.trials import Trial, Trials
 
 
 def test_windows_worked_by_hand():
@@ -42,3 +46,19 @@ def test_objects_all_along_a_panorama_are_found_named_and_related(open_run, toy)
 
     assert found.num_nodes > run.settings.detections and found.boxes[:, 2].max() <= 800
     assert (named.labels()[0], named.score[0], named.num_edges, None in named.labels()) == ("dog", 1, 6, False)
+
+
+@pytest.mark.parametrize("plain", [0, 2])
+def test_a_study_scores_panoramas_as_evaluate_does(plain, full_run, toy, tmp_path):
+    run, truth = sgg.load(full_run), toy[: plain + 6]
+    paths, sizes = list(truth.image_path), truth.image_size.clone()
+    for row in range(plain, len(truth)):
+        photo, paths[row] = read_image(paths[row]), str(tmp_path / f"{row}.png")
+        photo.crop((0, 0, 6 * photo.width, photo.height)).save(paths[row])
+        sizes[row, 0] *= 6
+    truth = replace(truth, image_path=paths, image_size=sizes)
+    trials, trial = Trials(truth, tmp_path / "matches"), Trial(run, "predcls")
+
+    trials.complete([trial])
+
+    assert torch.equal(trials.recall(trial).ranks, evaluate(run.predictor, truth, task="predcls").ranks)
