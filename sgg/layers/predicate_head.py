@@ -6,10 +6,13 @@ from torch.nn.functional import normalize
 
 from sgg.data.knowledge import Knowledge
 from sgg.data.regions import Regions
+from sgg.layers.fast import Linear
 from sgg.layers.frequency import FrequencyTable
 from sgg.layers.labels import by_name, label_embedding
 from sgg.layers.pair_encoder import PairEncoder
 from sgg.settings.settings import Settings
+
+_MOST_BACKGROUND = 25  # for each relation: about all that a graph has, whatever the sampling allows
 
 
 def pair_encoder(settings: Settings, knowledge: Knowledge, in_width: int) -> PairEncoder:
@@ -41,6 +44,7 @@ class PredicateHead(nn.Module):
         self.encoder = pair_encoder(settings, knowledge, width)
         self.classifier = predicate_classifier(self.encoder.width, knowledge)
         self.frequency = FrequencyTable(knowledge.train_counts) if settings.frequency_bias else None
+        start_at_prior(self.classifier, settings, knowledge)
 
     def forward(self, features: Tensor, graph: Regions, labels: Tensor) -> tuple[Tensor, Tensor]:
         features = self.encoder(features, graph, labels)
@@ -49,4 +53,15 @@ class PredicateHead(nn.Module):
 
 
 def predicate_classifier(width: int, knowledge: Knowledge) -> nn.Linear:
-    return by_name(nn.Linear(width, 1 + len(knowledge.vocabulary.predicates)), "predicates", first=1)
+    return by_name(Linear(width, 1 + len(knowledge.vocabulary.predicates)), "predicates", first=1)
+
+
+@torch.no_grad()
+def start_at_prior(classifier: nn.Linear, settings: Settings, knowledge: Knowledge) -> None:
+    """Start from the predicates' frequencies, unless FREQ gives them.
+
+    A bias moves too slowly to learn them. The layers below would do it, and spend their range on a constant.
+    """
+    if not settings.frequency_bias:
+        background = torch.tensor([settings.background_ratio]).clamp(1e-3, _MOST_BACKGROUND)
+        classifier.bias.copy_(torch.cat([background, knowledge.predicate_shares]).log())

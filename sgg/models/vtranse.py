@@ -14,7 +14,7 @@ from sgg.layers.description import POSITION_WIDTH, Description, box_numbers
 from sgg.layers.frequency import FrequencyTable
 from sgg.layers.labels import label_embedding
 from sgg.layers.naming import final_labels
-from sgg.layers.predicate_head import pair_encoder, predicate_classifier
+from sgg.layers.predicate_head import pair_encoder, predicate_classifier, start_at_prior
 from sgg.networks.relation_model import Logits, RelationModel
 from sgg.settings.settings import Settings
 from sgg.transforms import LEE
@@ -42,6 +42,7 @@ class VTransE(RelationModel):
         self.context_branch = predicate_classifier(self.encoder.width, knowledge)
         self.visual_branch = predicate_classifier(pair_width, knowledge)
         self.frequency = FrequencyTable(knowledge.train_counts) if settings.frequency_bias else None
+        start_at_prior(self.context_branch, settings, knowledge)
 
     def forward(self, graph: Regions) -> Logits:
         read = self.object_average(torch.cat([self.description(graph), graph.head_logits], dim=1))

@@ -15,7 +15,8 @@ from sgg.data.knowledge import Knowledge
 from sgg.data.targets import Targets
 from sgg.layers.frequency import FrequencyTable
 from sgg.layers.geometry import rivalry
-from sgg.layers.masks import draw_masks
+from sgg.layers.masks import SpatialMasks, draw_masks
+from sgg.layers.predicate_head import PredicateHead
 from sgg.layers.regions import RegionEncoder
 from sgg.models.dpl import PrototypeHead
 from sgg.models.egtr.model import GatedPairs
@@ -37,6 +38,27 @@ def images_of(*sizes):
     sizes = torch.tensor(sizes)
     ptr = torch.cat([torch.zeros(1, dtype=torch.long), sizes.cumsum(0)])
     return Batch(batch=torch.repeat_interleave(sizes), ptr=ptr, most_nodes=int(sizes.max()))
+
+
+@pytest.mark.parametrize(("ratio", "background"), [(0, 0), (3, 3 / 4), (1024, 25 / 26)])
+def test_a_predicate_classifier_starts_at_the_training_frequencies(ratio, background, knowledge):
+    head = PredicateHead(sgg.Settings(model="imp", background_ratio=ratio), knowledge, 8)
+    with_freq = PredicateHead(sgg.Settings(model="imp", frequency_bias=True), knowledge, 8)
+
+    expected = torch.cat([torch.tensor([background]), (1 - background) * knowledge.predicate_shares])
+    torch.testing.assert_close(head.classifier.bias.softmax(dim=0), expected, atol=2e-3, rtol=0)
+    assert with_freq.classifier.bias.abs().max() < 0.1
+
+
+def test_after_a_short_training_masks_are_encoded_as_they_were_in_it():
+    torch.manual_seed(0)
+    masks, corners = SpatialMasks(8, 1), torch.rand(2, 500, 2) / 2
+    boxes = torch.cat([corners, corners + torch.rand(2, 500, 2) / 2], dim=2)
+
+    for _ in range(150):
+        in_training = masks(*boxes)
+
+    torch.testing.assert_close(masks.eval()(*boxes), in_training, atol=0.02, rtol=0.02)
 
 
 def test_imp_s_messages_equal_the_equations_edge_by_edge():
