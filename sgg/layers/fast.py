@@ -32,6 +32,18 @@ class Linear(nn.Linear):
         return linear(rows, self.weight, self.bias)
 
 
+class PaddedConv(nn.Conv2d):
+    """3×3. On a single cell, eight of its nine taps would read padding."""
+
+    def __init__(self, in_width: int, out_width: int) -> None:
+        super().__init__(in_width, out_width, 3, padding=1)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.shape[2:] != (1, 1):
+            return super().forward(maps)
+        return linear(maps.flatten(1), self.weight[:, :, 1, 1].contiguous(), self.bias)[:, :, None, None]
+
+
 class Dropout(nn.Dropout):
     """One 64-bit draw decides eight values, where torch draws for each. The share is rounded to 256ths."""
 

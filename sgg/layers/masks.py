@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from graphs.core.boxes import sides, union
+from sgg.layers.fast import PaddedConv
 
 
 class SpatialMasks(nn.Module):
@@ -23,7 +24,7 @@ class SpatialMasks(nn.Module):
             nn.ReLU(inplace=True),
             nn.BatchNorm2d(channels // 2),
             nn.MaxPool2d(3, stride=2, padding=1),
-            nn.Conv2d(channels // 2, channels, 3, padding=1),
+            PaddedConv(channels // 2, channels),
             nn.ReLU(inplace=True),
             nn.BatchNorm2d(channels),
         )

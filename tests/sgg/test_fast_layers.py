@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from sgg.layers.fast import linear
+from sgg.layers.fast import PaddedConv, linear
 
 
 @pytest.mark.parametrize("has_bias", [False, True])
@@ -13,3 +13,11 @@ def test_a_large_product_at_prediction_equals_torch_s_also_on_strided_tensors(ha
         torch.testing.assert_close(
             linear(rows, weight, bias), rows @ weight.T + (0 if bias is None else bias), atol=1e-4, rtol=0
         )
+
+
+@pytest.mark.parametrize("side", [1, 2])
+def test_a_padded_convolution_equals_torch_s(side):
+    torch.manual_seed(0)
+    conv, maps = PaddedConv(3, 4), torch.randn(5, 3, side, side)
+
+    torch.testing.assert_close(conv(maps), torch.nn.functional.conv2d(maps, conv.weight, conv.bias, padding=1))
