@@ -100,6 +100,7 @@ class Settings(TypedTable):
     flip: bool = False
     degraded_share: BelowOne = 0
     resample: Resample = "none"
+    resample_power: float = Field(default=1, gt=0, le=1)
     precision: Precision = "fp32"
 
     # Augmentation

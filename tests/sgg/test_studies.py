@@ -18,7 +18,7 @@ from sgg.studies.bootstrap import Bootstrap
 from sgg.studies.experiments.file import Experiment
 from sgg.studies.fidelity import capped_mean
 from sgg.studies.trials import Trials
-from sgg.training.batches.schedule import rarity
+from sgg.training.batches.schedule import Schedule, rarity
 from sgg.training.loop import Loop
 
 EXPERIMENTS = sorted((Path(sgg.__file__).parents[1] / "experiments").glob("*/*.toml"))
@@ -259,12 +259,23 @@ def test_the_interval_is_paired_has_the_normal_width_and_widens_with_seeds():
     assert bootstrap.difference({0: none, 1: none + 1}, {0: none}) == pytest.approx((50, 0, 100))
 
 
-def test_resampling_weighs_a_graph_by_its_rare_relations():
-    def line(number, *triplets):
-        objects = [{"label": label, "box": [0, 0, 9, 9]} for label in "abc"]
-        relations = [{"subject": 0, "predicate": predicate, "object": target} for predicate, target in triplets]
-        return {"id": number, "objects": objects, "relations": relations}
+def line(number, *triplets):
+    objects = [{"label": label, "box": [0, 0, 9, 9]} for label in "abc"]
+    relations = [{"subject": 0, "predicate": predicate, "object": target} for predicate, target in triplets]
+    return {"id": number, "objects": objects, "relations": relations}
 
+
+@pytest.mark.parametrize(("power", "share"), [(1, 1 / 2), (0.5, 1 / 5)])
+def test_resampling_draws_by_a_power_of_rarity(power, share):
+    graphs = from_records([line(number, ("on" if number else "in", 1)) for number in range(17)])
+    settings = sgg.Settings(resample="predicates", resample_power=power)
+
+    drawn = torch.cat(Schedule(graphs, settings, torch.full((17,), 200)).batches(0))
+
+    assert (drawn == 0).double().mean() == pytest.approx(share, abs=0.03)
+
+
+def test_resampling_weighs_a_graph_by_its_rare_relations():
     graphs = from_records([line(1, ("on", 1), ("in", 1)), line(2), line(3, ("on", 1), ("on", 2))])
 
     assert rarity(graphs, "predicates").tolist() == pytest.approx([(1 / 3 + 1) / 2, 0, 1 / 3])

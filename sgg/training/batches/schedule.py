@@ -41,7 +41,7 @@ class Schedule:
         if self.settings.resample == "none":
             rows = rows[torch.randperm(len(rows), generator=generator)]
         else:
-            weights = rarity(self.graphs, self.settings.resample) * self.visits
+            weights = rarity(self.graphs, self.settings.resample) ** self.settings.resample_power * self.visits
             rows = weights.multinomial(len(rows), True, generator=generator)
         has_photo, steps = pictured(self.graphs), self.steps_per_epoch
         photos, others = rows[has_photo[rows]], rows[~has_photo[rows]]
