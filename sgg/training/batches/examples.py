@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 from torch_geometric.data import Batch
 
 from generator.scene import scene_of
@@ -82,17 +81,12 @@ class Examples:
         perturbed = self.move_boxes(perturbed, generator) if self.move_boxes else perturbed
         sampled, has_photo = self._with_pairs(graphs, generator, also_related), pictured(graphs)
 
-        is_real, scenes, painted = self._is_real[rows], None, []
+        is_real, scenes, painted = self._is_real[rows], None, list[Batch]()
         taught, readable, degree, has_map = sampled, perturbed.y, graphs.degree, has_photo
         if settings.uses_gan:
-            is_faked = (has_photo | settings.gan.paint) & bool(settings.fake_weight)
-            fakes = replace(sampled, y=perturbed.y, boxes=perturbed.boxes)
-            scenes = self._scenes(sampled[has_photo], fakes[has_photo], perturbed[has_photo], graphs[has_photo])
-            painted = list(map(self._scene, perturbed[is_faked & ~has_photo].chunks(PAINTED_TOGETHER)))
-            taught, parts = GraphSet.concatenate([sampled[is_real], fakes[is_faked]]), (is_real, is_faked)
-            readable, degree = taught.y, torch.cat([degree[part[graphs.node_graph]] for part in parts])
-            rows = torch.cat([rows[part] for part in parts])
-            has_map = pad(has_photo[is_real], (0, int(is_faked.sum())), value=True)
+            taught, taken, scenes, painted = self._with_fakes(graphs, sampled, perturbed, is_real)
+            readable, degree, rows = taught.y, graphs.select(taken).degree, rows[taken]
+            has_map = has_photo[taken] | (torch.arange(len(taken)) >= is_real.sum())
         # An open-vocabulary detector names an object by its own token, which a painted map does not have.
         is_named = has_map if self.source.encoder.reader is None else pictured(taught)
         is_given = (torch.rand(len(taught), generator=generator) < settings.true_label_share) | ~is_named
@@ -115,9 +109,19 @@ class Examples:
         encoded, shares = self.source.complete(example.fetched), example.mirrored_extent
         return mirror_maps(encoded.maps, shares), mirror_tokens(encoded.tokens, shares)
 
-    def _scenes(self, real: GraphSet, fake: GraphSet, *drawn: GraphSet) -> Scenes:
-        judged = [part.with_relations((part.edge_type >= -1).nonzero()[:, 0]) for part in (real, fake)]
-        return Scenes(*map(self._scene, (*judged, *drawn)))
+    def _with_fakes(
+        self, graphs: GraphSet, sampled: GraphSet, perturbed: GraphSet, is_real: Tensor
+    ) -> tuple[GraphSet, Tensor, Scenes, list[Batch]]:
+        """The real graphs and then the fake ones, the row of `graphs` that each is, and what the GAN reads."""
+        has_photo, fakes = pictured(graphs), replace(sampled, y=perturbed.y, boxes=perturbed.boxes)
+        is_faked = (has_photo | self.settings.gan.paint) & bool(self.settings.fake_weight)
+        judged = [part.with_relations((part.edge_type >= -1).nonzero()[:, 0]) for part in (sampled, fakes)]
+        return (
+            GraphSet.concatenate([sampled[is_real], fakes[is_faked]]),
+            torch.cat([is_real.nonzero(), is_faked.nonzero()])[:, 0],
+            Scenes(*(self._scene(part[has_photo]) for part in (*judged, perturbed, graphs))),
+            list(map(self._scene, perturbed[is_faked & ~has_photo].chunks(PAINTED_TOGETHER))),
+        )
 
     def _scene(self, graphs: GraphSet) -> Batch:
         return scene_of(graphs, extent=self.source.encoder.backbone.framing.extent(graphs.frame))
