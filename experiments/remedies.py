@@ -26,7 +26,8 @@ from graphs import GraphSet, load_dataset
 from graphs.images.reading import read_image, with_image_sizes
 from graphs.support.console import print_table
 from perturb import Corruption
-from sgg.evaluation.evaluate import evaluate
+from sgg.evaluation.evaluate import match
+from sgg.evaluation.recall import Recall
 from sgg.features.cached_encoder import CachedEncoder
 from sgg.features.encoder import Encoder
 from sgg.features.open_detector import OpenDetector, Tower
@@ -132,9 +133,11 @@ class Treated(OpenDetector):
 
 def measured(predictor: Predictor, truth: GraphSet, damage: Corruption | None) -> dict[str, Tensor]:
     """Which objects are rightly named, and which relations are found."""
-    names = torch.cat([batch.graphs.y for batch in predictor.stream(truth, task="sgcls", corruption=damage)])
-    found = evaluate(predictor, truth, task="sgcls", corruption=damage).ranks[0] < 50
-    return {"names": (names == truth.y).double(), "hits": found.double()}
+    recall, names = Recall(truth), []
+    for prediction in predictor.stream(truth, task="sgcls", corruption=damage):
+        match(recall, prediction, "sgcls")
+        names.append(prediction.graphs.y)
+    return {"names": (torch.cat(names) == truth.y).double(), "hits": (recall.ranks[0] < 50).double()}
 
 
 def milliseconds(reader: OpenDetector, truth: GraphSet, device: torch.device) -> float:

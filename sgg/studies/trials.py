@@ -79,7 +79,7 @@ class Trials:
     def _one_pass(self, trials: Sequence[Trial], corruption: Corruption | None, title: str) -> None:
         recalls, first, photos = [Recall(self.truth) for _ in trials], trials[0], photos_of(self.truth, corruption)
         long = {row for trial in trials for row in trial.run.predictor.panoramas(self.truth, photos)}
-        plain = [row for row in range(len(photos)) if row not in long]
+        plain, panoramas = [row for row in range(len(photos)) if row not in long], self.truth.select(sorted(long))
         batches = encoded_batches(
             self.truth.select(plain),
             [photos[row] for row in plain],
@@ -93,7 +93,6 @@ class Trials:
                 match(recall, run.predictor(part, encoded, task=task), task)
         for trial, recall in zip(trials, recalls, strict=True):
             if long:  # each run chooses its own windows
-                panoramas = self.truth.select(sorted(long))
                 for prediction in trial.run.predictor.stream(panoramas, task=trial.task, corruption=corruption):
                     match(recall, prediction, trial.task)
             covered = {} if recall.covered is None else {"covered": recall.covered}

@@ -115,11 +115,12 @@ class Examples:
         """The real graphs and then the fake ones, the row of `graphs` that each is, and what the GAN reads."""
         has_photo, fakes = pictured(graphs), replace(sampled, y=perturbed.y, boxes=perturbed.boxes)
         is_faked = (has_photo | self.settings.gan.paint) & bool(self.settings.fake_weight)
-        judged = [part.with_relations((part.edge_type >= -1).nonzero()[:, 0]) for part in (sampled, fakes)]
+        real, fake, *drawn = (part[has_photo] for part in (sampled, fakes, perturbed, graphs))
+        judged = [part.with_relations((part.edge_type >= -1).nonzero()[:, 0]) for part in (real, fake)]
         return (
             GraphSet.concatenate([sampled[is_real], fakes[is_faked]]),
             torch.cat([is_real.nonzero(), is_faked.nonzero()])[:, 0],
-            Scenes(*(self._scene(part[has_photo]) for part in (*judged, perturbed, graphs))),
+            Scenes(*map(self._scene, (*judged, *drawn))),
             list(map(self._scene, perturbed[is_faked & ~has_photo].chunks(PAINTED_TOGETHER))),
         )
 
