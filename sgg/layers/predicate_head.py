@@ -12,7 +12,7 @@ from sgg.layers.labels import by_name, label_embedding
 from sgg.layers.pair_encoder import PairEncoder
 from sgg.settings.settings import Settings
 
-_MOST_BACKGROUND = 25  # for each relation: about all that a graph has, whatever the sampling allows
+_MOST_BACKGROUND = 25  # for each relation. A larger ratio may never be reached: GQA has about 50 in all.
 
 
 def pair_encoder(settings: Settings, knowledge: Knowledge, in_width: int) -> PairEncoder:
