@@ -17,6 +17,8 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from graphs.core.frames import misfit_boxes
 from graphs.core.graph_set import GraphSet
 from graphs.errors import InputError, raise_faults
+from graphs.images.greys import is_deep_grey, to_8_bits
+from graphs.images.videos import IS_A_VIDEO, has_several_frames, is_video
 from graphs.support.console import note, progress, some
 
 register_heif_opener()
@@ -47,12 +49,13 @@ def read_image(path: Path | str | bytes) -> Image.Image:
 def to_rgb(image: Image.Image) -> Image.Image:
     """`read_image` for an image in memory, which stays as it is."""
     image.load()  # this turns a TIFF upright
+    turn = _TURN_OF_ORIENTATION.get(_orientation(image))
+    if is_deep_grey(image):
+        image = to_8_bits(image)
     # Not ImageOps.exif_transpose: it writes the tags back, which fails on those of some cameras.
-    if (turn := _TURN_OF_ORIENTATION.get(_orientation(image))) is not None:
+    if turn is not None:
         image = image.transpose(turn)
         image.info = {key: value for key, value in image.info.items() if key not in _HOLD_ORIENTATION}
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit greys, not scale them
-        image = Image.fromarray((np.asarray(image).clip(0, 2**16 - 1) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
@@ -140,6 +143,7 @@ def _is_sideways(stored: Image.Image) -> bool:
 
 @contextmanager
 def opened_image(file: Path | str | bytes) -> Iterator[Image.Image]:
+    """A still image that is not decoded yet. What goes wrong with it, also while it is open, raises `InputError`."""
     path = f"the {len(file):,} bytes given" if isinstance(file, bytes) else file
     too_large = InputError(f"{path}: more than the limit of {MAX_PIXELS:,} pixels")
     try:
@@ -148,6 +152,9 @@ def opened_image(file: Path | str | bytes) -> Iterator[Image.Image]:
         with image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
+            if has_several_frames(image):
+                kind = "a TIFF of several pages" if image.format == "TIFF" else f"an animated {image.format}"
+                raise InputError(f"{path}: {kind}, but only still images are read; save each frame as its own image")
             yield image
     except InputError:
         raise
@@ -156,6 +163,8 @@ def opened_image(file: Path | str | bytes) -> Iterator[Image.Image]:
     except FileNotFoundError:
         raise InputError(f"{path}: no such image") from None
     except UnidentifiedImageError:
+        if is_video(file):
+            raise InputError(f"{path}: {IS_A_VIDEO}") from None
         raise InputError(f"{path}: not an image, or empty") from None
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:  # the last three are libheif's
         raise InputError(f"{path}: unreadable image: {error}") from None

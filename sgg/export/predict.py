@@ -5,42 +5,113 @@ It needs onnxruntime 1.32 or newer, NumPy and Pillow, and `model.onnx` beside it
 
 import argparse
 import json
+import mimetypes
 import os
 import struct
 import warnings
+from contextlib import suppress
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when ONNX Runtime starts
 
 MAX_PIXELS = 120_000_000
 TURNS = ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90")
+ANIMATED_FORMATS = ("GIF", "WEBP", "PNG", "AVIF")  # not MPO, whose further images are a camera's previews
+
+# A grey image of more than 8 bits does not say which value is white, so its own values tell.
+INTEGER_WHITES = (2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
+FLOAT_WHITES = (1, 255)
+LEAST_SHARE_OF_WHITE = 0.25  # an image that stays below this share of a usual white is on another scale
+OUTLIER_SHARE = 1e-4  # so that a sensor's few hot pixels do not set the scale
+NO_DATA = 1e30  # maps mark missing pixels with float32's extremes
+
+TIFF_UNSIGNED = (1,)
+TIFF_WHITE_IS_ZERO = 0
+TIFF_PREVIEW_OR_MASK = 0b101  # bits of the tag NewSubfileType
 
 
 def read_image(path: Path) -> Image.Image:
-    """In 8-bit RGB, upright by EXIF, with white behind what is transparent."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-        image: Image.Image = Image.open(path)
+    """A still image in 8-bit RGB, upright by EXIF, with white behind what is transparent."""
+    image = open_image(path)
     with image:
         if image.width * image.height > MAX_PIXELS:
             raise ValueError(f"more than the limit of {MAX_PIXELS:,} pixels")
+        if has_several_frames(image):
+            raise ValueError("it has several frames or pages; save each as its own image")
         image.load()  # this turns a TIFF upright
         try:
             orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
         except (SyntaxError, struct.error):  # viewers pass over damaged tags
             orientation = 1
+        if image.mode.startswith(("I", "F")):
+            image = to_8_bits(image)
         if turn := dict(enumerate(TURNS, start=2)).get(orientation):
             image = image.transpose(Image.Transpose[turn])
-        if image.mode.startswith("I"):  # Pillow would clip 16-bit greys, not scale them
-            image = Image.fromarray((np.asarray(image).clip(0, 2**16 - 1) >> 8).astype(np.uint8))
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         return image.convert("RGB")
+
+
+def open_image(path: Path) -> Image.Image:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+            return Image.open(path)
+    except UnidentifiedImageError:
+        media_type = mimetypes.guess_type(path)[0] or ""
+        if media_type.startswith("video/"):
+            raise ValueError("a video, but only still images are read; save its frames first") from None
+        raise
+
+
+def has_several_frames(image: Image.Image) -> bool:
+    """Whether it is an animation, or a TIFF with a second page that is not a smaller copy or a mask of the first."""
+    if not getattr(image, "is_animated", False):
+        return False
+    if image.format != "TIFF":
+        return image.format in ANIMATED_FORMATS
+    with suppress(EOFError, SyntaxError, TypeError):  # the end, a kind of page that is no picture, or a damaged one
+        for page in count(1):
+            image.seek(page)
+            if not image.getexif().get(ExifTags.Base.NewSubfileType, 0) & TIFF_PREVIEW_OR_MASK:
+                return True
+    image.seek(0)
+    return False
+
+
+def to_8_bits(image: Image.Image) -> Image.Image:
+    """A grey image of integers or floats, which Pillow would clip and not scale. NaN becomes black."""
+    tiff_tags = getattr(image, "tag_v2", None)
+    values = np.asarray(image)
+    if tiff_tags and image.mode == "I" and tiff_tags.get(ExifTags.Base.SampleFormat, TIFF_UNSIGNED) == TIFF_UNSIGNED:
+        values = values.view(np.uint32)  # Pillow takes all 32-bit integers for signed
+    values = values.astype(np.float32)
+    has_value = np.abs(values) < NO_DATA
+    black, white = black_and_white(values[has_value], FLOAT_WHITES if image.mode == "F" else INTEGER_WHITES)
+
+    values[~has_value] = black
+    levels = np.rint((values.clip(black, white) - black) / (white - black) * 255).astype(np.uint8)
+    if tiff_tags and tiff_tags.get(ExifTags.Base.PhotometricInterpretation) == TIFF_WHITE_IS_ZERO:
+        levels = 255 - levels
+    return Image.fromarray(levels)
+
+
+def black_and_white(values: np.ndarray, usual_whites: tuple[int, ...]) -> tuple[float, float]:
+    """Black is 0, or the darkest value if that is negative. White is a usual one that fits, or else the brightest."""
+    if not values.size:
+        return 0, 1
+    darkest, brightest = np.quantile(values, [OUTLIER_SHARE, 1 - OUTLIER_SHARE], method="nearest").tolist()
+    black = min(darkest, 0)
+    for white in usual_whites:
+        if LEAST_SHARE_OF_WHITE * white <= brightest <= white:
+            return black, white
+    return (black, brightest) if brightest > black else (black, 1)
 
 
 def overflows(product: Any) -> bool:
@@ -57,7 +128,8 @@ class Model:
 
         onnxruntime.disable_telemetry_events()
         load = partial(onnxruntime.InferenceSession, providers=["CPUExecutionProvider"])
-        self.session = load(path := str(Path(__file__).with_name("model.onnx")))
+        path = str(Path(__file__).with_name("model.onnx"))
+        self.session = load(path)
         metadata = self.session.get_modelmeta().custom_metadata_map
         self.about = json.loads(metadata["names.json"])
         if "product" in metadata and overflows(load(bytes.fromhex(metadata["product"]))):
@@ -66,7 +138,10 @@ class Model:
             self.session = load(path, options)
 
     def __call__(self, path: "Path | str") -> dict[str, Any]:
-        image, classes, predicates = read_image(path := Path(path)), self.about["classes"], self.about["predicates"]
+        path = Path(path)
+        image = read_image(path)
+        classes = self.about["classes"]
+        predicates = self.about["predicates"]
         inputs = {"pixels": self.pixels(image), "size": np.array(image.size, dtype=np.int64)}
         boxes, labels, scores, *relations = (part.tolist() for part in self.session.run(None, inputs))
         return {
@@ -86,11 +161,13 @@ class Model:
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         """[1, 3, side, side] in 8 bits: stretched or, with `pad`, black at its right and bottom."""
-        side, (low, high), size = self.about["side"], self.about["aspects"], np.array(image.size, dtype=np.float32)
+        side = self.about["side"]
+        low, high = self.about["aspects"]
         if not low <= image.width / image.height <= high:
             raise ValueError(
                 f"its width must be {low:.2g} to {high:.2g} times its height; cut it into parts, or use `sgg predict`"
             )
+        size = np.array(image.size, dtype=np.float32)
         extent = size / size.max() if self.about["pad"] else np.ones(2)
         width, height = (max(round(side * share), 1) for share in extent)
         square = Image.new("RGB", (side, side))
@@ -101,7 +178,8 @@ class Model:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photo")
-    photo, model = parser.parse_args().photo, Model()
+    photo = parser.parse_args().photo
+    model = Model()
     try:
         print(json.dumps(model(photo)))
     except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as error:
