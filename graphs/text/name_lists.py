@@ -1,17 +1,40 @@
-"""Text files with one class or predicate a line."""
+"""Files that list classes or predicates: one name a line, or the `names` of YOLO's data.yaml."""
 
 import re
 from pathlib import Path
+
+import yaml
 
 from graphs.core.vocabulary import name_key
 from graphs.errors import InputError
 
 MAX_LENGTH = 2**22
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"' r"|'([^']*)'|“([^”]*)”")
+_NAMES_KEY = re.compile(r"^names *:", re.MULTILINE)
+# A bullet, or a number with its punctuation. No digit follows that, so that "16:9 screen" stays whole.
+_MARKER = re.compile(r"([-*•–]\s|\d+( *[:.),;\t]| +- )(?!\d))\s*")
+_BARE_NUMBER = re.compile(r"(\d{1,9}) +(.+)")
+_COMMENT = re.compile(r"\s# .*")
+# Several names, a key with its value, a heading, or a piece of a nested format.
+_NOT_ONE_NAME = re.compile(r"[,;\t\0]|:( |$)|[\[{]$")
 
 
 def read_names(path: Path | str) -> list[str]:
     """The names in the file's order, each once, in its first spelling."""
+    text = _read_text(path)
+    is_bracketed = text.lstrip().startswith(("[", "{")) and text.rstrip().endswith(("]", "}"))
+    spellings = _yaml_names(text, path) if is_bracketed or _NAMES_KEY.search(text) else _names_by_line(text, path)
+    names: dict[str, str] = {}
+    for spelling in spellings:
+        name = " ".join(spelling.split())
+        if name:
+            names.setdefault(name_key(name), name)
+    if not names:
+        raise InputError(f"{path} lists no name")
+    return list(names.values())
+
+
+def _read_text(path: Path | str) -> str:
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
             text = file.read(MAX_LENGTH + 1)
@@ -21,19 +44,75 @@ def read_names(path: Path | str) -> list[str]:
         raise InputError(f"{path}: {error.strerror}; give a text file with one name a line") from None
     if len(text) > MAX_LENGTH:
         raise InputError(f"{path}: longer than the limit of {MAX_LENGTH:,} characters")
-    names: dict[str, str] = {}
-    for number, line in enumerate(text.split("\n"), start=1):
-        name = line.strip().strip(",; \t")  # a spreadsheet's empty cells
+    return text
+
+
+def _names_by_line(text: str, path: Path | str) -> list[str]:
+    lines = [line.strip().strip(",; \t") for line in text.split("\n")]  # without a spreadsheet's empty cells
+    entries = {number: line for number, line in enumerate(lines, start=1) if line and not _is_remark(line)}
+    names = []
+    for number, entry in _without_bare_numbers(entries, path).items():
+        marker = _MARKER.match(entry)
+        name = entry[marker.end() :] if marker else entry
+        if marker and not _QUOTED.fullmatch(name):
+            name = _COMMENT.sub("", name).rstrip()
         if quoted := _QUOTED.fullmatch(name):
             name = "".join(quoted.groups("")).replace('""', '"')
-        elif name.startswith("# "):
-            continue
-        elif re.search(r"[,;\t\0]|^[\[{]$", name):
+        elif _NOT_ONE_NAME.search(name):
             raise InputError(
-                f"{path}, line {number}: {name!r:.60} is not one name; write one a line, in quotes if it holds a comma"
+                f"{path}, line {number}: {entry!r:.60} is not one name; write one a line, without a heading, "
+                "and in quotes if it holds a comma or a colon"
             )
-        if name := " ".join(name.split()):
-            names.setdefault(name_key(name), name)
-    if not names:
-        raise InputError(f"{path} lists no name")
-    return list(names.values())
+        names.append(name)
+    return names
+
+
+def _is_remark(line: str) -> bool:
+    """Whether a line is a comment, or only a rule or an empty bullet."""
+    return line.startswith("# ") or not line.strip("-#")
+
+
+def _without_bare_numbers(entries: dict[int, str], path: Path | str) -> dict[int, str]:
+    """Drop the numbers of a list such as `0 person`, `1 car`. Those of `2 wheeler`, `3 wheeler` are part of a name."""
+    matches = {line: _BARE_NUMBER.fullmatch(entry) for line, entry in entries.items() if not _MARKER.match(entry)}
+    numbered = {line: match for line, match in matches.items() if match}
+    names = {line: match[2] for line, match in numbered.items()}
+    numbers_tell_names_apart = 2 * len(set(names.values())) <= len(names)
+    if len(entries) < 2 or len(numbered) < len(entries) or numbers_tell_names_apart:
+        return entries
+    numbers = [int(match[1]) for match in numbered.values()]
+    if numbers[0] > 1 or numbers != sorted(set(numbers)):
+        line = min(entries)
+        raise InputError(
+            f"{path}, line {line}: every line starts with a number, as {entries[line]!r:.60} does; "
+            "remove the numbers, or put the names in quotes if the numbers belong to them"
+        )
+    return names
+
+
+def _yaml_names(text: str, path: Path | str) -> list[str]:
+    """The names of a YAML or JSON list, or of a mapping from numbers. Either may stand under the key `names`."""
+    try:
+        # Nodes keep their text, where loading would make booleans of the names "on" and "off".
+        node = yaml.compose(text.replace("\t", " "), Loader=yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{path}, line {mark.line + 1}" if mark else path
+        raise InputError(f"{place}: it looks like YAML or JSON, but is not valid; write one name a line") from None
+    if isinstance(node, yaml.MappingNode):
+        node = next((value for key, value in node.value if key.value == "names"), node)
+
+    if isinstance(node, yaml.SequenceNode):
+        items = node.value
+    elif isinstance(node, yaml.MappingNode) and all(_is_number(key) for key, _ in node.value):
+        items = [value for _, value in node.value]
+    else:
+        raise InputError(f"{path}, line {node.start_mark.line + 1}: not a list of names; write one name a line")
+    for item in items:
+        if not isinstance(item, yaml.ScalarNode):
+            raise InputError(f"{path}, line {item.start_mark.line + 1}: an entry is not one name; write one a line")
+    return [item.value for item in items]
+
+
+def _is_number(node: yaml.Node) -> bool:
+    return isinstance(node, yaml.ScalarNode) and node.value.isdecimal()

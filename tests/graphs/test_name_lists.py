@@ -41,3 +41,56 @@ def test_a_bad_list_is_named_with_its_cause(tmp_path, content, cause):
 
     with pytest.raises(InputError, match=f"names.*{cause}"):
         read_names(tmp_path / "names")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "names:\n  0: on\n  1: wine glass\n",
+        "path: ../data  # root\nnc: 2\nnames: ['on', \"wine glass\"]\ndownload: |\n  import os, sys\n",
+        "---\nnames:\n- on\n- wine glass  # stemmed\nroboflow:\n  version: 1\n",
+        '["on", "wine glass"]',
+        '{\n\t"0": "on",\n\t"1": "wine glass"\n}\n',
+        "  0: on  # a comment\n  1: 'wine glass'\n",
+        "---\n- on\n- wine glass\n",
+        "* on\n• wine glass\n",
+        "1. on\n2) wine glass\n",
+        "1 - on\n2 - wine glass\n",
+        "0,on\n1\twine glass\n",
+        "1 on\n\n46  wine glass\n",
+    ],
+)
+def test_keys_numbers_and_bullets_are_no_part_of_a_name(tmp_path, text):
+    (tmp_path / "names").write_text(text, encoding="utf-8")
+
+    assert read_names(tmp_path / "names") == ["on", "wine glass"]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [["7 up", "cup"], ["1 euro coin", "2 euro coin"], ["16:9 screen", "1.5 litre bottle", "t-shirt"], ["0", "1"]],
+)
+def test_numbers_that_belong_to_a_name_stay(tmp_path, names):
+    (tmp_path / "names").write_text("\n".join(names), encoding="utf-8")
+
+    assert read_names(tmp_path / "names") == names
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("classes:\n- cup", "line 1: 'classes:' is not one name"),
+        ("cup: 0\nfork: 1", "line 1: 'cup: 0' is not one name"),
+        ("item {\n  id: 1\n}", "line 1: 'item {' is not one name"),
+        ("7 up\n8 ball", "line 1: every line starts with a number"),
+        ("nc: 2\nnames: coco.names", "line 2: not a list of names"),
+        ('{"cup": 0}', "line 1: not a list of names"),
+        ('[\n{"name": "cup"}]', "line 2: an entry is not one name"),
+        ("names:\n  0: cup\n 1: fork", "line 3: it looks like YAML"),
+    ],
+)
+def test_another_layout_is_refused_with_its_line(tmp_path, text, cause):
+    (tmp_path / "names").write_text(text, encoding="utf-8")
+
+    with pytest.raises(InputError, match=cause):
+        read_names(tmp_path / "names")
