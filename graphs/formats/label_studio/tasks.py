@@ -1,60 +1,81 @@
-"""Label Studio: its JSON export, and tasks with pre-annotations to import. Boxes are in per cent of the image."""
+"""Reading Label Studio's tasks: an export's annotations, or the pre-annotations of a file that awaits import."""
 
-import json
-import os
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
-from urllib.parse import parse_qs, quote, unquote, urlsplit
-from xml.etree import ElementTree
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from graphs.core.graph_set import GraphSet
-from graphs.core.records import Record, to_records
+from graphs.core.records import Record
+from graphs.core.vocabulary import name_key
 from graphs.errors import InputError
-from graphs.formats.reading import Reading, corners, other_keys, parsing, relation, stream_list, written_keys
+from graphs.formats.label_studio.regions import Region, arrows_of, regions_of
+from graphs.formats.reading import Reading, other_keys, parsing, relation, stream_list
 from graphs.images.reading import IMAGE_SUFFIXES
 from graphs.support.console import note
-from graphs.support.files import relative_path, write_text
 
 # What a task's `data` carries through the tool for us. `row_keys` has the other keys of objects and relations.
-_DATA_KEYS = {"image", "graph_id", "graph_image", "row_keys"}
-_BOX_KINDS = ("rectanglelabels", "rectangle")
+# `false_relations` has those that are known not to hold, since an arrow would say that they do.
+DATA_KEYS = {"image", "graph_id", "graph_image", "row_keys", "false_relations"}
+_EXPORT_KEYS = {"item.annotations", "item.completions"}
+# Only a file's start is looked at, where a crowded task may show just one of its parts.
+_TELLING_KEYS = {"item.annotations.item.result.item.from_name", "item.data.graph_image"}
 
 
 def has_keys(keys: set[str]) -> bool:
-    return "item.data" in keys and not keys.isdisjoint({"item.annotations", "item.completions", "item.predictions"})
+    has_results = not keys.isdisjoint({*_EXPORT_KEYS, "item.predictions"})
+    return ("item.data" in keys and has_results) or not keys.isdisjoint(_TELLING_KEYS)
 
 
 def awaits_import(keys: set[str]) -> bool:
-    return has_keys(keys) and keys.isdisjoint({"item.annotations", "item.completions"})
+    return has_keys(keys) and keys.isdisjoint(_EXPORT_KEYS)
+
+
+def arrow_name(start: str, predicate: str, end: str) -> str:
+    """A relation's name in `row_keys`."""
+    return f"{start} {predicate} {end}"
 
 
 def read(folder: Path, annotations: list[Path]) -> GraphSet:
     """The annotated tasks. Their boxes await `from_percent`."""
     [file] = annotations
-    reading, exported = Reading(folder), False
-    for number, task in enumerate(stream_list(file), start=1):
-        with parsing(file, f"entry {number}"):
-            place = f"task {task.get('id', number)}"
-            # Only a file that is yet to be imported is read for its predictions: an export's are unchecked.
-            exported = exported or "annotations" in task or "completions" in task
-            given = (task.get("annotations") or task.get("completions")) if exported else task.get("predictions")
-            chosen = _chosen(given or [], reading.left_out)
-        if chosen is not None:
-            with reading.entry(file, place) as record:
-                data = task["data"]
-                row_keys = {
-                    name: {key: value for key, value in keys.items() if not (exported and key == "score")}
-                    for name, keys in data.get("row_keys", {}).items()
-                }
-                record.update(
-                    other_keys(data, _DATA_KEYS) | _graph(chosen["result"], row_keys, reading.left_out),
-                    id=data.get("graph_id", task.get("id", number)),
-                    image=data.get("graph_image") or _image_path(data),
-                )
+    reading = Reading(folder)
+    ranked_groups = cache(lambda: _ranked_groups(file))  # a second pass, which only few files need
+    is_export = False
+    for number, task, annotation, is_export in _annotated_tasks(file, reading.left_out):
+        task_id = task.get("id", number)
+        with reading.entry(file, f"task {task_id}") as record:
+            data = task["data"]
+            regions = regions_of(annotation["result"], reading.left_out)
+            arrows = arrows_of(annotation["result"], reading.left_out)
+            row_keys = _row_keys(data, keep_scores=not is_export)
+
+            record.update(other_keys(data, DATA_KEYS))
+            record["id"] = data.get("graph_id", task_id)
+            record["image"] = data.get("graph_image") or _image_path(data)
+            if regions:
+                record["width"] = regions[0].result.get("original_width") or None
+                record["height"] = regions[0].result.get("original_height") or None
+            record["objects"] = [_object(region, row_keys, ranked_groups) for region in regions]
+            record["relations"] = _relations(regions, arrows, row_keys, data.get("false_relations", []))
     graphs = reading.build()
-    if exported and not len(graphs.y):
+    if not len(graphs.y) and (is_export or not len(graphs)):
         raise InputError(f"{file}: no task has a submitted annotation with boxes; only rectangles are read")
     return graphs
+
+
+def _annotated_tasks(file: Path, left_out: Counter[str]) -> Iterator[tuple[int, Record, Record, bool]]:
+    """Each task that has an annotation: its number, the task, the annotation, and whether the file is an export."""
+    is_export = False
+    for number, task in enumerate(stream_list(file), start=1):
+        with parsing(file, f"entry {number}"):
+            # Only a file that is yet to be imported is read for its predictions: an export's are unchecked.
+            is_export = is_export or "annotations" in task or "completions" in task
+            given = (task.get("annotations") or task.get("completions")) if is_export else task.get("predictions")
+            annotation = _chosen(given or [], left_out)
+        if annotation is not None:
+            yield number, task, annotation, is_export
 
 
 def _chosen(annotations: list[Record], left_out: Counter[str]) -> Record | None:
@@ -70,51 +91,59 @@ def _chosen(annotations: list[Record], left_out: Counter[str]) -> Record | None:
     )
 
 
-def _graph(results: list[Record], row_keys: dict[str, Record], left_out: Counter[str]) -> Record:
-    kinds = [item["type"].lower() for item in results]
-    boxes = [item for item, kind in zip(results, kinds, strict=True) if kind in _BOX_KINDS]
-    if len({(item.get("to_name"), item.get("item_index")) for item in boxes}) > 1:
-        raise ValueError("it has boxes on several images, but a graph has one")
-    node_of = {item["id"]: node for node, item in enumerate(boxes) if "id" in item}
-    if len(node_of) < sum("id" in item for item in boxes):
-        raise ValueError("two of its boxes have the same id")
-    names = [list(item["value"].get("rectanglelabels") or []) for item in boxes]
-    relations = []
-    for item, kind in zip(results, kinds, strict=True):
-        if kind == "labels" and item.get("id") in node_of:  # of a box that a <Rectangle> tag drew
-            names[node_of[item["id"]]] += item["value"]["labels"]
-        elif kind == "relation":
-            left_out["relations without a predicate"] += not item.get("labels")
-            relations += [
-                row_keys.get(f"{start} {predicate} {end}", {})
-                | relation(node_of.get(start), node_of.get(end), predicate)
-                for start, end in _pairs(item)
-                for predicate in item.get("labels") or []
-            ]
-        elif kind not in _BOX_KINDS:
-            left_out[f"results of the type {kind!r}, which are not boxes"] += 1
-    objects = [
-        row_keys.get(item.get("id", ""), {}) | _object(item, own) for item, own in zip(boxes, names, strict=True)
-    ]
-    size = {side: boxes[0].get(f"original_{side}") or None for side in ("width", "height") if boxes}
-    return {"objects": objects, "relations": relations, **size}
+def _ranked_groups(file: Path) -> list[str]:
+    """The groups of labels, with that of the classes first: it labels the most boxes, or is most often used first.
+
+    A box's own order will not do, since an annotator may choose "full" before "cup".
+    """
+    uses: Counter[str] = Counter()
+    first_uses: Counter[str] = Counter()
+    for number, task, annotation, _ in _annotated_tasks(file, Counter()):
+        with parsing(file, f"task {task.get('id', number)}"):
+            for region in regions_of(annotation["result"], Counter()):
+                uses.update(region.groups)
+                first_uses.update(region.groups[:1])
+    groups = sorted(uses, key=lambda group: (-uses[group], -first_uses[group]))
+    note(f"{file}: a box with labels of several groups takes its class from {groups[0]!r}, the rest as other_names")
+    return groups
 
 
-def _object(item: Record, names: list[str]) -> Record:
-    # `image_rotation` turns the view alone: boxes are stored for the image as it was loaded.
-    value, label = item["value"], next(iter(names), None)
-    if turn := round(float(value.get("rotation") or 0), 3) % 360:
-        raise ValueError(f"the box {item.get('id')!r} ({label}) is rotated by {turn:g}°; set its rotation to 0")
-    box = corners(value[key] for key in ("x", "y", "width", "height"))
-    return {"label": label, "box": box} | ({"other_names": names[1:]} if names[1:] else {})
+def _row_keys(data: Record, *, keep_scores: bool) -> dict[str, Record]:
+    """The other keys of each object and relation. What a person has checked has no score any more."""
+    return {
+        name: {key: value for key, value in keys.items() if keep_scores or key != "score"}
+        for name, keys in data.get("row_keys", {}).items()
+    }
 
 
-def _pairs(item: Record) -> list[tuple[str, str]]:
-    forth, direction = (item["from_id"], item["to_id"]), item.get("direction") or "right"
-    pairs = {"right": [forth], "left": [forth[::-1]], "bi": [forth, forth[::-1]]}
-    if direction.lower() not in pairs:
-        raise ValueError(f"a relation's direction is {direction!r}; it must be right, left or bi")
-    return pairs[direction.lower()]
+def _object(region: Region, row_keys: dict[str, Record], ranked_groups: Callable[[], list[str]]) -> Record:
+    groups = region.groups
+    if len(groups) > 1:
+        groups.sort(key=ranked_groups().index)
+    names = [name for group in groups for name in region.labels_by_group[group]]
+
+    item = {**row_keys.get(region.id or "", {}), "label": next(iter(names), None), "box": region.upright_box()}
+    if len(names) > 1:
+        item["other_names"] = names[1:]
+    if item.get("not"):  # a name that the annotator has chosen is no longer ruled out
+        chosen = {name_key(name) for name in names}
+        item["not"] = [name for name in item["not"] if name_key(name) not in chosen]
+    return item
+
+
+def _relations(
+    regions: list[Region], arrows: list[tuple[str, str, str]], row_keys: dict[str, Record], false: list[list[str]]
+) -> list[Record]:
+    """The arrows, and then the false relations, except those that the annotator has drawn as true."""
+    node_of = {region.id: node for node, region in enumerate(regions) if region.id}
+
+    def row(start: str, predicate: str, end: str) -> Record:
+        keys = row_keys.get(arrow_name(start, predicate, end), {})
+        return keys | relation(node_of.get(start), node_of.get(end), predicate)
+
+    drawn = set(arrows)
+    still_false = [arrow for arrow in false if tuple(arrow) not in drawn]
+    return [row(*arrow) for arrow in arrows] + [row(*arrow) | {"holds": False} for arrow in still_false]
 
 
 def _image_path(data: Record) -> str:
@@ -132,70 +161,3 @@ def _path_in(address: str) -> str:
     url = urlsplit(address)
     local = parse_qs(url.query).get("d") if "/local-files" in url.path else None
     return (local[0] if local else unquote(url.path).removeprefix("/data/")).lstrip("/")
-
-
-def configuration_file(file: Path) -> Path:
-    return file.with_name(f"{file.stem}.config.xml")
-
-
-def write(graphs: GraphSet, file: Path) -> None:
-    """Write tasks whose images Label Studio serves from where they are, and the labelling configuration."""
-    for row, (path, size) in enumerate(zip(graphs.image_path, graphs.image_size.tolist(), strict=True)):
-        if not (path and all(size)):
-            raise InputError(f"{graphs.place(row)}: Label Studio needs its image; --images says where they are")
-    storage = Path(os.path.commonpath([Path(path).parent for path in graphs.image_path]))
-    tasks = [_task(record, storage.parent, file.parent.resolve()) for record in to_records(graphs)]
-    write_text(file, json.dumps(tasks))
-    write_text(configuration_file(file), _configuration(graphs))
-    note(
-        "Start Label Studio with these variables:\n  LABEL_STUDIO_LOCAL_FILES_SERVING_ENABLED=true\n"
-        f"  LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT={storage.parent}\n"
-        f"Give a new project the labelling interface in {configuration_file(file)}, add {storage} as its "
-        f"local source storage without syncing it, and import {file}."
-    )
-
-
-def _task(record: Record, document_root: Path, folder: Path) -> Record:
-    width, height = record["width"], record["height"]
-    results, row_keys = [], {}
-    for node, item in enumerate(record["objects"]):
-        left, top, right, bottom = (100 * at / side for at, side in zip(item["box"], [width, height] * 2, strict=True))
-        value = {"x": left, "y": top, "width": right - left, "height": bottom - top, "rotation": 0}
-        results.append(
-            {"id": f"box{node}", "type": "rectanglelabels", "from_name": "label", "to_name": "image"}
-            | {"original_width": width, "original_height": height, "image_rotation": 0}
-            | {"value": value | {"rectanglelabels": [item["label"]] if "label" in item else []}}
-            | ({"score": item["score"]} if "score" in item else {})
-        )
-        row_keys[f"box{node}"] = {key: item[key] for key in item if key not in ("label", "box")}
-    # The editor drops a second arrow from one box to another, so one arrow carries all their predicates.
-    predicates: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
-    for row in record["relations"]:
-        start, end, predicate = f"box{row.pop('subject')}", f"box{row.pop('object')}", row.pop("predicate")
-        predicates[start, end].append(predicate)
-        row_keys[f"{start} {predicate} {end}"] = row
-    results += [
-        {"type": "relation", "from_id": start, "to_id": end, "direction": "right", "labels": names}
-        for (start, end), names in predicates.items()
-    ]
-    data = {
-        **written_keys(record, {"id", "image", "objects", "relations"}, taken=_DATA_KEYS),
-        "image": f"/data/local-files/?d={quote(relative_path(record['image'], document_root))}",
-        "graph_id": record["id"],
-        "graph_image": relative_path(record["image"], folder),
-        "row_keys": {name: keys for name, keys in row_keys.items() if keys},
-    }
-    return {"data": data, "predictions": [{"model_version": "sgg", "result": results}]}
-
-
-def _configuration(graphs: GraphSet) -> str:
-    view = ElementTree.Element("View")
-    ElementTree.SubElement(view, "Image", name="image", value="$image", zoom="true")
-    classes = ElementTree.SubElement(view, "RectangleLabels", name="label", toName="image", canRotate="false")
-    predicates = ElementTree.SubElement(view, "Relations", choice="multiple")
-    for name in graphs.vocabulary.objects:
-        ElementTree.SubElement(classes, "Label", value=name)
-    for name in graphs.vocabulary.predicates:
-        ElementTree.SubElement(predicates, "Relation", value=name)
-    ElementTree.indent(view)
-    return ElementTree.tostring(view, encoding="unicode") + "\n"

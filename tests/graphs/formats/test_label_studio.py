@@ -8,6 +8,7 @@ from graphs import from_records, write_graphs
 from graphs.core.records import to_records
 from graphs.datasets.loading import read_dataset
 from graphs.errors import InputError
+from graphs.formats import label_studio
 
 
 def box(name, x, y, width, height, **value):
@@ -88,7 +89,8 @@ def test_the_photo_is_found_from_its_address_and_gives_the_size(dataset, address
 @pytest.mark.parametrize(
     ("results", "cause"),
     [
-        ([box("cup", 5, 5, 9, 9, rotation=30)], r"the box 'cup' \(cup\) is rotated by 30°"),
+        ([box("cup", 5, 5, 9, 9, rotation=30) | {"original_width": None}], "'cup' is turned, so it needs"),
+        ([CUP, TABLE | {"id": "cup", "from_name": "state"}], "the same id"),
         ([CUP, TABLE, ON | {"direction": "up"}], "direction is 'up'"),
         ([CUP, TABLE | {"to_name": "second"}], "several images"),
         ([CUP, CUP], "the same id"),
@@ -126,3 +128,105 @@ def test_predictions_go_to_the_tool_and_come_back_as_truth(cli, tmp_path):
     exported = written | {"id": 1, "annotations": written["predictions"], "predictions": [1]}
     (out / "export.json").write_text(json.dumps([exported]), encoding="utf-8-sig")
     assert list(to_records(read_dataset(out))) == [truth]
+
+
+@pytest.mark.parametrize(
+    ("degrees", "expected"),
+    [
+        (90, [70, 30, 100, 70]),
+        (-90, [100, -10, 130, 30]),
+        (180, [60, 0, 100, 30]),
+        (30, [85, 30, 134.64, 75.98]),
+        (0.17, [99.91, 30, 140, 60.12]),
+    ],
+)
+def test_a_turned_box_gives_the_upright_box_around_it(dataset, degrees, expected):
+    turned = box("cup", 50, 25, 20, 25, rotation=degrees)  # 40 by 30 pixels, turned about the pixel 100, 30
+
+    [graph] = read_dataset(dataset({"export.json": [task(turned)]}))
+
+    assert graph.boxes.tolist() == [pytest.approx(expected)]
+
+
+def test_the_class_comes_from_one_group_of_labels_whichever_was_clicked_first(dataset):
+    full = CUP | {"from_name": "state", "value": CUP["value"] | {"rectanglelabels": ["full"]}}
+    tasks = [task(full, CUP, TABLE, ON), task(CUP, full, TABLE, ON, id=8)]
+
+    graphs = read_dataset(dataset({"export.json": tasks}))
+
+    assert [graph.triplets() for graph in graphs] == [[("cup", "on", "table")]] * 2
+    assert [row["objects"][0]["other_names"] for row in to_records(graphs)] == [["full"]] * 2
+
+
+def test_an_export_whose_first_task_is_crowded_is_recognised(dataset):
+    boxes = [CUP | {"id": f"cup{number}", "from_name": "label"} for number in range(300)]
+
+    [graph] = read_dataset(dataset({"export.json": [{"annotations": [{"result": boxes}], "data": {"image": "a.jpg"}}]}))
+
+    assert graph.num_nodes == 300
+
+
+@pytest.fixture
+def written(tmp_path):
+    """Writes a graph of a 200 by 100 photo for Label Studio, and returns the whole record and its task."""
+
+    def write(**keys):
+        Image.new("L", (200, 100)).save(tmp_path / "a.png")
+        record = {"id": "a", "image": str(tmp_path / "a.png"), "width": 200, "height": 100} | keys
+        label_studio.write(from_records([record]), tmp_path / "tasks.json")
+        return record, json.loads((tmp_path / "tasks.json").read_bytes())[0]
+
+    return write
+
+
+def exported(folder, task, results):
+    (folder / "export.json").write_text(json.dumps([task | {"annotations": [{"result": results}]}]), encoding="utf-8")
+    return next(to_records(read_dataset(folder / "export.json")))
+
+
+def test_a_box_that_overshoots_is_written_within_its_image(written):
+    _, task = written(objects=[{"label": "sky", "box": box} for box in ([-4, -1, 203, 50], [202, 90, 210, 104])])
+
+    values = [result["value"] for result in task["predictions"][0]["result"]]
+    places = [[value[key] for key in ("x", "y", "width", "height")] for value in values]
+    assert places == [[0, 0, 100, 50], [100, 90, 0, 10]]
+
+
+@pytest.fixture
+def judged(written):
+    return written(
+        objects=[
+            {"label": "man", "box": [0, 0, 50, 90]},
+            {"label": "hat", "box": [9, 0, 30, 20], "not": ["cap", "cup"]},
+        ],
+        relations=[
+            {"subject": 0, "predicate": "holding", "object": 1},
+            {"subject": 0, "predicate": "wearing", "object": 1, "holds": False, "judge": 3},
+            {"subject": 1, "predicate": "on", "object": 0, "holds": False},
+        ],
+        stray=[{"label": "dog", "box": [100, 10, 150, 60]}],
+    )
+
+
+def test_what_is_known_to_be_false_is_not_drawn_and_comes_back(judged, tmp_path):
+    record, task = judged
+    results = task["predictions"][0]["result"]
+
+    assert [result.get("labels") for result in results] == [None, None, ["holding"]]
+    assert list(to_records(read_dataset(tmp_path / "tasks.json"))) == [record]
+    assert exported(tmp_path, task, results) == record
+
+
+def test_the_annotator_overrules_what_was_known_to_be_false(judged, tmp_path):
+    _, task = judged
+    man, hat, arrow = task["predictions"][0]["result"]
+    hat["value"]["rectanglelabels"] = ["cap"]
+
+    record = exported(tmp_path, task, [hat, man, arrow | {"labels": ["wearing"]}])
+
+    assert record["objects"][0]["not"] == ["cup"]
+    assert record["relations"] == [
+        {"subject": 1, "predicate": "wearing", "object": 0, "judge": 3},
+        {"subject": 0, "predicate": "on", "object": 1, "holds": False},
+    ]
+    assert exported(tmp_path, task, [man])["relations"] == []
