@@ -10,6 +10,8 @@ from graphs.core.frames import refuse_oversized
 from graphs.core.graph_set import GraphSet
 from graphs.core.records import GraphSetBuilder, to_records
 from graphs.errors import InputError
+from graphs.formats.unread import unread_format
+from graphs.images.videos import is_video
 from graphs.support.console import some
 from graphs.support.files import atomic, relative_path
 
@@ -22,16 +24,21 @@ def read_graphs(path: Path | str) -> GraphSet:
     """Read a graph file as it stands: nothing is dropped, renumbered or given a split."""
     path = Path(path)
     builder = GraphSetBuilder(str(path), image_folder=path.parent)
-    misnamed: dict[str, str] = {}
+    misnamed: dict[str, str] = {}  # for objects and for relations, the first record that has them under another key
     try:
+        if message := unread_format(path):
+            raise InputError(message)
         for place, record in _records(path):
             if isinstance(record, dict) and (part := _misnamed_part(record)):
-                fault = f"{path}, {place}: not a graph, which has an id, objects and relations; it has "
-                misnamed.setdefault(part, fault + some(list(record), 8))
+                keys = some(list(record), 8)
+                fault = f"{path}, {place}: not a graph, which has an id, objects and relations; it has {keys}"
                 if not record.keys() & {"id", "objects", "relations"}:
-                    raise InputError(fault + some(list(record), 8))
+                    raise InputError(fault)
+                misnamed.setdefault(part, fault)
             builder.add(record, place)
     except UnicodeDecodeError:
+        if is_video(path):
+            raise InputError(f"{path} is a video, not a graph file") from None
         raise InputError(f"{path} is not UTF-8 text; a graph file is JSON Lines, saved as UTF-8") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None

@@ -10,17 +10,20 @@ from graphs.datasets.graph_file import read_graphs
 from graphs.datasets.splits import with_splits, with_validation
 from graphs.errors import InputError
 from graphs.formats.table import FORMATS, Published, recognise
+from graphs.formats.unread import unread_format
 from graphs.images.finding import with_images_from, with_images_nearby
 from graphs.images.reading import with_present_images, with_true_sizes
 
 GRAPH_FILE = "graphs.jsonl"
+_GRAPH_SUFFIXES = (".jsonl", ".json", ".ndjson")
 
 
 def is_dataset(path: Path) -> bool:
-    """Whether `path` is a graph file, or a folder with a dataset's files."""
+    """Whether `path` is a graph file or holds a dataset's files, even of a format that `read_dataset` will refuse."""
     if recognise(path):
         return True
-    return (path / GRAPH_FILE).is_file() if path.is_dir() else path.suffix.lower() in (".jsonl", ".json", ".ndjson")
+    is_graph_file = (path / GRAPH_FILE).is_file() if path.is_dir() else path.suffix.lower() in _GRAPH_SUFFIXES
+    return is_graph_file or unread_format(path) is not None
 
 
 def dataset_files(path: Path) -> list[Path]:
@@ -87,6 +90,8 @@ def _read_published(published: Published) -> GraphSet:
 
 def _read_graph_file(path: Path) -> GraphSet:
     if path.is_dir() and not (path / GRAPH_FILE).is_file():
+        if message := unread_format(path):
+            raise InputError(message)
         looked_for = "".join(f"\n  {kind}" for kind in (f"a graph file: {GRAPH_FILE}", *FORMATS))
         raise InputError(f"{path} holds no dataset of a known format. These files were looked for:{looked_for}")
     if path.suffix.lower() == ".csv" and path.is_file():

@@ -1,5 +1,6 @@
 """The published formats, known by their keys or their file names."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,8 +42,11 @@ class Format:
 
     def __str__(self) -> str:
         needed = " and ".join(names[-1] for names in self.companions)
-        names = [*self.annotations, *["any file with its keys"] * bool(self.has_keys)]
-        return f"{self.name}: {' or '.join(names)}" + (needed and f", with {needed}")
+        names = list(self.annotations)
+        if self.has_keys:
+            names.append("any file with its keys")
+        text = f"{self.name}: {' or '.join(names)}"
+        return f"{text}, with {needed}" if needed else text
 
 
 FORMATS = (
@@ -129,13 +133,20 @@ def recognise(path: Path) -> Published | None:
     return Published(kind, folder, files, _present(folder, kind.optional), [], len(files) > max(1, len(splits)))
 
 
+def files_beside_images(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """The files with these extensions in a folder, and in its subfolders that are named for annotations or a split."""
+    # Names, not paths: a folder may hold a million photos.
+    names = [name for name in os.listdir(folder) if not name.startswith(".")]  # noqa: PTH208
+    files = [folder / name for name in sorted(name for name in names if name.lower().endswith(suffixes))]
+    for name in sorted(name for name in names if "." not in name):
+        if name.lower() == "annotations" or split_named(name):
+            files += sorted(file for file in (folder / name).glob("[!.]*") if file.suffix.lower() in suffixes)
+    return files
+
+
 def _candidates(folder: Path) -> list[Path]:
-    """The tables and JSON files of a folder, and of those subfolders that are named for annotations or a split."""
-    entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    for path in [path for path in entries if not path.suffix and path.is_dir()]:
-        if path.name.lower() == "annotations" or split_named(path.name):
-            entries += sorted(path.glob("[!.]*"))
-    files = [path for path in entries if path.suffix.lower() in (".json", ".csv")]
+    """The tables and JSON files that may hold a whole dataset."""
+    files = files_beside_images(folder, (".json", ".csv"))
     return files if len(files) <= _MOST_LOOKED_INTO else []
 
 
