@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import torch
 from pi_heif import register_heif_opener
 from PIL import ExifTags, Image, UnidentifiedImageError

@@ -34,10 +34,19 @@ def is_video(file: Path | str | bytes) -> bool:
 
 
 def has_several_frames(image: Image.Image) -> bool:
-    """Whether an image, which stands at its first frame, is an animation or a TIFF of several pages."""
+    """Whether an image that was just opened is an animation or a TIFF of several pages."""
     if image.format == "TIFF":
         return _has_second_page(image)
     return image.format in _ANIMATED_FORMATS and getattr(image, "is_animated", False)
+
+
+def stands_at_first_frame(image: Image.Image) -> bool:
+    """Whether a caller's image is the first of several frames. This never seeks, which would undo edits to it."""
+    if image.tell() != 0:
+        return False
+    if image.format == "GIF":  # only seeking counts its frames, but a still one has no use for timing
+        return "loop" in image.info or bool(image.info.get("duration"))
+    return image.format in (*_ANIMATED_FORMATS, "TIFF") and getattr(image, "is_animated", False)
 
 
 def _has_second_page(tiff: Image.Image) -> bool:

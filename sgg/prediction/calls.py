@@ -3,8 +3,9 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +15,10 @@ from graphs.core.boxes import misread_boxes
 from graphs.core.graph_set import GraphSet
 from graphs.core.records import from_records
 from graphs.errors import InputError
+from graphs.formats.given_objects import in_order, object_records
 from graphs.images.reading import MAX_PIXELS, read_image, to_rgb, upright_size
+from graphs.images.videos import stands_at_first_frame
+from graphs.support.console import note
 from sgg.features.photos import Photo
 from sgg.prediction.batches import DEFAULT_BATCH_SIZE
 from sgg.prediction.predicted import PredictedGraph, Predicts, Request
@@ -26,71 +30,87 @@ _OVERSHOOT = 1e-3  # of rounding
 _DRAWN_SIDE = 800  # a graph keeps its picture, reduced by a whole factor to no less than this
 
 
+class _Given(NamedTuple):
+    """One image of a call, ready to be predicted."""
+
+    graph: GraphSet
+    photo: Photo
+    task: Task
+
+
 def predict_images(run: Predicts, request: Request, image: Any, **given: Any) -> PredictedGraph | list[PredictedGraph]:
     """`given` holds `boxes`, `labels` and `scores`. For a list of images, each has an entry for every image."""
     if not isinstance(image, list | tuple):
         return next(_predicted(run, request, [_read(image, None, **given)]))
-    for name, column in given.items():
-        if column is not None and len(column) != len(image):
-            raise InputError(f"{len(image)} images, but {name} for {len(column)}; give one entry an image, or None")
-    given = {name: [None] * len(image) if column is None else column for name, column in given.items()}
+
+    columns = {name: _by_image(name, column, len(image)) for name, column in given.items()}
     graphs: list[PredictedGraph] = []
     for start in range(0, len(image), DEFAULT_BATCH_SIZE):  # so that only one batch is ever decoded
         rows = range(len(image))[start : start + DEFAULT_BATCH_SIZE]
-        batch = [_read(image[row], row, **{name: column[row] for name, column in given.items()}) for row in rows]
+        batch = [_read(image[row], row, **{name: column[row] for name, column in columns.items()}) for row in rows]
         graphs += _predicted(run, request, batch)
     return graphs
 
 
-def _predicted(run: Predicts, request: Request, batch: Sequence[tuple[GraphSet, Photo, Task]]) -> Iterator[Any]:
-    rows_of: defaultdict[Task, list[int]] = defaultdict(list)
-    for row, (*_, task) in enumerate(batch):
-        rows_of[task].append(row)
-    graphs: dict[int, PredictedGraph] = {}
-    for task, rows in rows_of.items():
-        given, photos = GraphSet.concatenate([batch[row][0] for row in rows]), [batch[row][1] for row in rows]
-        graphs.update(zip(rows, request.graphs(run, given, task, photos=photos), strict=True))
-    for row, (_, photo, _) in enumerate(batch):
-        if photo.picture:
-            graphs[row]._photo = photo.picture.reduce(max(1, max(photo.picture.size) // _DRAWN_SIDE))
-        yield graphs[row]
+def _by_image(name: str, column: Any, images: int) -> list[Any]:
+    if column is None:
+        return [None] * images
+    entries = in_order(column, name, each="image")
+    if len(entries) != images:
+        raise InputError(f"{images} images, but {name} for {len(entries)}; give one entry an image, or None")
+    return entries
 
 
-def _read(image: Any, row: int | None, *, boxes: Any, labels: Any, scores: Any) -> tuple[GraphSet, Photo, Task]:
+def _predicted(run: Predicts, request: Request, batch: Sequence[_Given]) -> Iterator[PredictedGraph]:
+    """The batch's graphs in its order. The images that have the same task are predicted together."""
+    rows_of_task: defaultdict[Task, list[int]] = defaultdict(list)
+    for row, given in enumerate(batch):
+        rows_of_task[given.task].append(row)
+
+    predictions: dict[int, PredictedGraph] = {}
+    for task, rows in rows_of_task.items():
+        graphs = GraphSet.concatenate([batch[row].graph for row in rows])
+        photos = [batch[row].photo for row in rows]
+        predictions.update(zip(rows, request.graphs(run, graphs, task, photos=photos), strict=True))
+
+    for row, given in enumerate(batch):
+        if picture := given.photo.picture:
+            predictions[row]._photo = picture.reduce(max(1, max(picture.size) // _DRAWN_SIDE))
+        yield predictions[row]
+
+
+def _read(image: Any, row: int | None, *, boxes: Any, labels: Any, scores: Any) -> _Given:
     """One image and its objects, checked as a line of a graph file is. `row` is its place in a list."""
     if isinstance(image, str | os.PathLike):
-        source, photo = os.fspath(image), Photo(os.fspath(image))
-        record, size = {"id": Path(source).stem, "image": source}, upright_size(source)
+        source = os.fspath(image)
+        photo = Photo(source)
+        size = upright_size(source)
+        record = {"id": Path(source).stem, "image": source}
     else:
         source = "the image" if row is None else f"images[{row}]"
-        try:
+        with _naming(source):
             picture = _picture(image)
-        except InputError as error:
-            raise InputError(f"{source}: {error}") from None
-        record, size, photo = (
-            {"id": "image" if row is None else f"image-{row}"},
-            picture.size,
-            Photo("", picture=picture),
-        )
+        photo = Photo("", picture=picture)
+        size = picture.size
+        record = {"id": "image" if row is None else f"image-{row}"}
 
-    if boxes is None and not (labels is None and scores is None):
-        raise InputError(f"{source}: labels and scores need their boxes; leave all out, and the detector finds them")
-    objects = [{"box": _plain(box)} for box in (() if boxes is None else boxes)]
-    for key, column in (("label", labels), ("score", scores)):
-        if isinstance(column, str | int | float):
-            raise InputError(f"{source}: {key}s must be a list with an entry for each box, not {column!r:.60}")
-        if column is not None and len(column) != len(objects):
-            raise InputError(f"{source}: {len(objects)} boxes, but {len(column)} {key}s")
-        for item, value in zip(objects, () if column is None else column, strict=False):
-            item[key] = _plain(value)
-    graphs = from_records([{**record, "width": size[0], "height": size[1], "objects": objects}], source=source)
-    if fault := misread_boxes(graphs.boxes):
+    with _naming(source):
+        objects = object_records(boxes, labels, scores, size)
+    graph = from_records([{**record, "width": size[0], "height": size[1], "objects": objects}], source=source)
+    if fault := misread_boxes(graph.boxes):
         raise InputError(f"{source}: {fault[1]}")
-    return graphs, photo, "predcls" if boxes is not None and not objects else chosen_task(graphs, None)
+    if boxes is not None and not objects:  # the caller's detector found nothing, and ours is not asked
+        return _Given(graph, photo, "predcls")
+    return _Given(graph, photo, chosen_task(graph, None))
 
 
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else value
+@contextmanager
+def _naming(source: str) -> Iterator[None]:
+    """Say in a message which image it is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
 
 
 def _picture(image: Any) -> Image.Image:
@@ -104,12 +124,16 @@ def _picture(image: Any) -> Image.Image:
         raise InputError(
             f"must be a path, a file's bytes, a PIL image, an array or a tensor, not {type(image).__name__}"
         )
+    # Not refused as the file is: a loop over an animation's frames gives this same object, at each frame in turn.
+    if stands_at_first_frame(image):
+        note("of a PIL image with several frames, only the current one is read; this one stands at its first")
     return to_rgb(image)
 
 
 def _channels_last(pixels: np.ndarray) -> np.ndarray:
     """[H, W], [H, W, 3] or [H, W, 4]."""
-    shape, layouts = list(pixels.shape), "[H, W, C] or [C, H, W], with 1, 3 or 4 channels"
+    shape = list(pixels.shape)
+    layouts = "[H, W, C] or [C, H, W], with 1, 3 or 4 channels"
     if pixels.ndim == 4:
         raise InputError(f"the shape {shape} is that of several images; give them as a list, as list(batch) does")
     if pixels.ndim == 3 and shape[0] in _CHANNELS and shape[2] in _CHANNELS:
