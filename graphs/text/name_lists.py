@@ -15,8 +15,8 @@ _NAMES_KEY = re.compile(r"^names *:", re.MULTILINE)
 _MARKER = re.compile(r"([-*•–]\s|\d+( *[:.),;\t]| +- )(?!\d))\s*")
 _BARE_NUMBER = re.compile(r"(\d{1,9}) +(.+)")
 _COMMENT = re.compile(r"\s# .*")
-# Several names, a key with its value, a heading, or a piece of a nested format.
-_NOT_ONE_NAME = re.compile(r"[,;\t\0]|:( |$)|[\[{]$")
+# Several names, a key with its value, a heading, a piece of a nested format, or a quote that stays open.
+_NOT_ONE_NAME = re.compile(r"[,;\t\0]|:( |$)|[\[{]$|^\"[^\"]*$")
 
 
 def read_names(path: Path | str) -> list[str]:
@@ -50,11 +50,17 @@ def _read_text(path: Path | str) -> str:
 def _names_by_line(text: str, path: Path | str) -> list[str]:
     lines = [line.strip().strip(",; \t") for line in text.split("\n")]  # without a spreadsheet's empty cells
     entries = {number: line for number, line in enumerate(lines, start=1) if line and not _is_remark(line)}
+    marked = _after_markers(entries) or _after_bare_numbers(entries, path)
+    is_marked_list = 2 * len(marked) > len(entries)
     names = []
-    for number, entry in _without_bare_numbers(entries, path).items():
-        marker = _MARKER.match(entry)
-        name = entry[marker.end() :] if marker else entry
-        if marker and not _QUOTED.fullmatch(name):
+    for number, entry in entries.items():
+        if is_marked_list and number not in marked:
+            raise InputError(
+                f"{path}, line {number}: {entry!r:.60} has no number or bullet, as the other lines do; "
+                "remove it if it is a title"
+            )
+        name = marked.get(number, entry)
+        if number in marked and not _QUOTED.fullmatch(name):
             name = _COMMENT.sub("", name).rstrip()
         if quoted := _QUOTED.fullmatch(name):
             name = "".join(quoted.groups("")).replace('""', '"')
@@ -68,23 +74,29 @@ def _names_by_line(text: str, path: Path | str) -> list[str]:
 
 
 def _is_remark(line: str) -> bool:
-    """Whether a line is a comment, or only a rule or an empty bullet."""
-    return line.startswith("# ") or not line.strip("-#")
+    """Whether a line is a comment, a Markdown fence, a rule or an empty bullet."""
+    return line.startswith(("# ", "```")) or not line.strip("-#")
 
 
-def _without_bare_numbers(entries: dict[int, str], path: Path | str) -> dict[int, str]:
-    """Drop the numbers of a list such as `0 person`, `1 car`. Those of `2 wheeler`, `3 wheeler` are part of a name."""
-    matches = {line: _BARE_NUMBER.fullmatch(entry) for line, entry in entries.items() if not _MARKER.match(entry)}
-    numbered = {line: match for line, match in matches.items() if match}
-    names = {line: match[2] for line, match in numbered.items()}
+def _after_markers(entries: dict[int, str]) -> dict[int, str]:
+    """The names on the lines that start with a bullet, or with a number and its punctuation."""
+    markers = {line: _MARKER.match(entry) for line, entry in entries.items()}
+    return {line: entries[line][marker.end() :] for line, marker in markers.items() if marker}
+
+
+def _after_bare_numbers(entries: dict[int, str], path: Path | str) -> dict[int, str]:
+    """The names of a list such as `0 person`, `1 car`. In `2 wheeler`, `3 wheeler`, the numbers are part of them."""
+    matches = {line: _BARE_NUMBER.fullmatch(entry) for line, entry in entries.items()}
+    names = {line: match[2] for line, match in matches.items() if match}
+    numbers = [int(match[1]) for match in matches.values() if match]
+    is_numbered = len(names) >= 2 and 2 * len(names) > len(entries)
     numbers_tell_names_apart = 2 * len(set(names.values())) <= len(names)
-    if len(entries) < 2 or len(numbered) < len(entries) or numbers_tell_names_apart:
-        return entries
-    numbers = [int(match[1]) for match in numbered.values()]
+    if not is_numbered or numbers_tell_names_apart:
+        return {}
     if numbers[0] > 1 or numbers != sorted(set(numbers)):
-        line = min(entries)
+        line = min(names)
         raise InputError(
-            f"{path}, line {line}: every line starts with a number, as {entries[line]!r:.60} does; "
+            f"{path}, line {line}: the lines start with numbers, as {entries[line]!r:.60} does; "
             "remove the numbers, or put the names in quotes if the numbers belong to them"
         )
     return names
