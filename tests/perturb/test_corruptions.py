@@ -79,6 +79,7 @@ def test_a_strip_longer_than_jpeg_and_opencv_s_warps_allow_works(name):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak memory as Linux reports it")
 @pytest.mark.parametrize("name", NAMES)
 def test_the_largest_image_takes_under_3_gigabytes(name):
     program = f"""

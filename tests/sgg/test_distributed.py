@@ -98,14 +98,15 @@ def test_two_processes_say_each_thing_once_and_warn_of_nothing(toy, open_run, ti
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows sends neither signal to another process")
+@pytest.mark.parametrize("stop", ["SIGKILL", "SIGINT"])
 def test_a_stopped_process_resumes_to_the_weights_of_an_unbroken_one(stop, train_command, tmp_path):
     python(*train_command, "--out", tmp_path / "unbroken")
     command = [*train_command, "--out", tmp_path / "stopped", "--resume"]
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would the child
     with subprocess.Popen([sys.executable, *map(str, command)], stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if line.startswith("epoch 2/"))
-        process.send_signal(stop)
+        process.send_signal(signal.Signals[stop])
         assert "Traceback" not in process.stderr.read()
     assert len(RunFolder(tmp_path / "stopped").history()) < 6
 

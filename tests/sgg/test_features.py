@@ -193,6 +193,7 @@ def fill(folder, start):
         cache.put(str(number), numbered_map(number))
 
 
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="its writers are forked")
 def test_two_processes_fill_one_cache_within_its_limit(tmp_path):
     context = multiprocessing.get_context("fork")
     start = context.Barrier(2)

@@ -17,7 +17,12 @@ def seen_by(folder, runtime, side=64):
     return detector, detector([detector.prepare(PICTURE)], CPU)[0]
 
 
-@pytest.mark.parametrize(("fixture", "side", "runtime"), [("tiny_owl", 64, "int8"), ("tiny_owlv2", 96, "int7")])
+# Seven bits are right on any CPU. Eight overflow on some, so the first case takes what this CPU would choose.
+@pytest.mark.parametrize(
+    ("fixture", "side", "runtime"),
+    [("tiny_owl", 64, int8.int8_runtime()), ("tiny_owlv2", 96, "int7")],
+    ids=["this CPU's", "int7"],
+)
 def test_it_is_near_fp32_and_is_converted_once(fixture, side, runtime, request, monkeypatch, tmp_path, capsys):
     monkeypatch.setenv("SGG_CACHE", str(tmp_path))
     monkeypatch.setattr(open_detector, "int8_runtime", lambda: runtime)
