@@ -67,7 +67,7 @@ def classes(photos: GraphSet, out: Path) -> list[list]:
         for kind, mask in (("12 held classes", is_held), ("the other classes", ~is_held)):
             rows.append([f"{kind}, {name}", int(mask.sum()), 100 * right[mask].float().mean().item()])
         for key, weight in run.predictor.network.named_parameters():
-            if key.startswith(("token_head.", "model.trust")):
+            if key.startswith(("token_head.", "model.context_weight")):
                 weight.data.zero_()
     return rows
 

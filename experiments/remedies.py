@@ -169,7 +169,7 @@ def main(
         reader = Treated(encoder.reader, remedy, adapter, dataset.in_split("train"))
         predictor = replace(predictor, source=CachedEncoder(Encoder(reader, reader, reader, encoder.device)))
         clean = measured(predictor, truth, None)
-        model.get_parameter("trust").data *= remedy.layout_factor
+        model.get_parameter("context_weight").data *= remedy.layout_factor
         results = [measured(predictor, truth, damage) for damage in damages]
         damaged = {key: torch.stack([result[key] for result in results]).mean(dim=0) for key in clean}
         first = first or damaged

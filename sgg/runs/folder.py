@@ -20,7 +20,7 @@ from graphs.support.console import note
 from graphs.support.files import PARTIAL, atomic_folder, refuse_inputs, require_empty_folder, write_text
 from sgg.data.knowledge import USUAL_ASPECT, Knowledge
 from sgg.features.encoder import Encoder, Source
-from sgg.runs.migrations import FORMAT_VERSION, migrated
+from sgg.runs.migrations import FORMAT_VERSION, migrated, migrated_weights
 from sgg.runs.tensors import read_tensors, write_tensors
 from sgg.settings.settings import Settings
 
@@ -213,7 +213,7 @@ class RunFolder:
                 "restore it, or train again" if self.is_finished() else "`train --resume` finishes the interrupted run"
             )
             raise InputError(f"the run is incomplete: {self.weights} is missing; {remedy}")
-        return read_tensors(self.weights)[0]
+        return migrated_weights(read_tensors(self.weights)[0])
 
     def encoder(self, description: Description, device: torch.device) -> Encoder:
         """With the revisions that the run was trained with."""

@@ -13,6 +13,7 @@ from graphs.support.console import note, progress
 from sgg.devices import loaded_ahead
 from sgg.prediction.predictor import Predictor
 from sgg.runs.folder import RunFolder
+from sgg.runs.migrations import migrated_weights
 from sgg.runs.tensors import load_weights, read_tensors, write_tensors
 from sgg.settings.choices import Task
 from sgg.training.averages import record_averages
@@ -121,7 +122,7 @@ class Loop:
             write_tensors(self.folder.gan, self.step.gan.state_dict())
         self.step.fabric.barrier()
         network, (weights, notes) = self.step.network, read_tensors(self.folder.weights)
-        load_weights(network, weights, self.folder.weights)
+        load_weights(network, migrated_weights(weights), self.folder.weights)
         record_averages(network, self.examples.graphs, self.examples.source, self.step.settings, self.step.fabric)
         if self._leads:
             write_tensors(self.folder.weights, network.state_dict(), notes)

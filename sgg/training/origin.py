@@ -20,6 +20,7 @@ from sgg.features.pretrained import Pretrained
 from sgg.layers.labels import FromTrainingData
 from sgg.networks.interface import Network
 from sgg.runs.folder import Description, OpenPart, RunFolder
+from sgg.runs.migrations import migrated_weights
 from sgg.runs.tensors import load_weights, read_tensors
 from sgg.settings.choices import DETR
 from sgg.settings.model_table import model_class
@@ -109,7 +110,7 @@ class Origin:
     def initialise(self, network: Network, knowledge: Knowledge, settings: Settings, training: GraphSet) -> None:
         """Give a fresh network what it starts from. Only what no earlier run supplies is counted in `training`."""
         if self.stored and self.folder.start.is_file():
-            return load_weights(network, read_tensors(self.folder.start)[0], self.folder.start)
+            return load_weights(network, migrated_weights(read_tensors(self.folder.start)[0]), self.folder.start)
         inherited = self.parent.hand_down(network, knowledge, settings) if self.parent else []
         for layer in network.modules():
             if isinstance(layer, FromTrainingData) and layer not in inherited:

@@ -14,7 +14,6 @@ from sgg.data.inputs import Inputs, all_pairs
 from sgg.data.knowledge import Knowledge
 from sgg.data.targets import Targets
 from sgg.layers.frequency import FrequencyTable
-from sgg.layers.geometry import rivalry
 from sgg.layers.masks import SpatialMasks, draw_masks
 from sgg.layers.predicate_head import PredicateHead
 from sgg.layers.regions import RegionEncoder
@@ -135,17 +134,6 @@ def test_sharing_masks_between_real_and_fake_copies_changes_nothing(toy):
     assert 2 * graph.plan.layout_index.size(1) == graph.num_edges
     plain = torch.cat([encoder.edges(part.feature_map, part) for part in alone])
     torch.testing.assert_close(encoder.edges(graph.feature_map, graph), plain)
-
-
-def test_rivalry_worked_by_hand():
-    # A shirt overlaps a man by 1/2, another man by 1/4 and a coat by 4/5. The second image holds a rival to none.
-    boxes = torch.tensor([[0, 0, 1, height] for height in (0.2, 0.4, 0.8, 0.25, 0.2)])
-    images = {"batch": torch.tensor([0, 0, 0, 0, 1]), "ptr": torch.tensor([0, 4, 5]), "most_nodes": 4}
-    graph = Batch(unit_boxes=boxes, edge_index=torch.tensor([[0], [2]]), head_logits=torch.zeros(5, 3), **images)
-
-    shirt_and_second_man = rivalry(graph, torch.tensor([0, 1, 1, 2, 1]))[0]
-
-    assert shirt_and_second_man.tolist() == pytest.approx([0.25 / 0.8, 0.25 / 0.5, 0.25 / 0.5, 1], abs=0.005)
 
 
 def test_masks_cover_cells_in_part_and_swap_with_the_roles():

@@ -273,7 +273,7 @@ def test_the_surroundings_do_not_change_where_a_new_class_wins(open_run, toy, wi
     run, seen = run.with_names([*run.vocabulary.objects, "hound"]), []
     model = run.predictor.network.model
     model.register_forward_hook(lambda _, given, logits: seen.append((given[0].head_logits, logits.objects)))
-    model.trust.data.fill_(30)
+    model.context_weight.data.fill_(30)
 
     run.predict(toy.image_path[0], boxes=toy[0].boxes)
 

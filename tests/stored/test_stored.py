@@ -8,9 +8,8 @@ import torch
 
 import sgg
 from graphs import read_graphs, write_graphs
-from sgg.runs.folder import FORMAT_VERSION
 
-VERSIONS = [Path(__file__).parent / f"version-{number}" for number in range(1, FORMAT_VERSION + 1)]
+VERSIONS = sorted(Path(__file__).parent.glob("version-*"))
 
 
 def lines_of(path):
@@ -32,7 +31,7 @@ class TestStored:
         assert cli("train", data, "--from", folder / "run", "--epochs", 1, "--out", tmp_path / "child").status == 0
 
 
-@pytest.mark.parametrize(("version", "prefix"), [(1, ""), (2, ""), (2, "open-"), (3, "")])
+@pytest.mark.parametrize(("version", "prefix"), [(1, ""), (2, ""), (2, "open-"), (3, ""), (3, "open-")])
 def test_a_run_predicts_what_it_did(version, prefix):
     folder = VERSIONS[version - 1]
     stored = read_graphs(folder / f"{prefix}predicted.jsonl")

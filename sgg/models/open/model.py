@@ -1,12 +1,11 @@
-"""The default model. The pair alone says which predicate holds, and the scene says whether any does."""
+"""The default model, put together from its parts. `__init__.py` lists those, and explains the letters in the shapes."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import pad
 
-from graphs.core.boxes import sides
 from graphs.support.console import note
 from sgg.data.inputs import Inputs
 from sgg.data.knowledge import Knowledge
@@ -14,105 +13,164 @@ from sgg.data.names import Substitutes
 from sgg.data.regions import Regions
 from sgg.data.targets import IMPOSSIBLE, Losses, Targets
 from sgg.features.encoder import Encoder
-from sgg.layers.averages import Average
-from sgg.layers.fast import Dropout, Linear, linear
-from sgg.layers.geometry import BOX_GEOMETRY_WIDTH, box_geometry
-from sgg.layers.labels import FromTrainingData, by_name
+from sgg.layers.fast import Linear
+from sgg.layers.geometry import BOX_GEOMETRY_WIDTH
 from sgg.layers.naming import among_known, final_labels, label_probabilities
-from sgg.models.open.scene import EDGE_WIDTH, HEADS, LAYOUT_WIDTH, Rivals, Surroundings, at_ends, layout, placement
+from sgg.models.open import sizes
+from sgg.models.open.confusions import PredicateConfusions
+from sgg.models.open.context import ObjectContext
+from sgg.models.open.layout import SceneGeometry, jittered, pair_layouts
+from sgg.models.open.names import NameEmbedding
+from sgg.models.open.pairs import PairEmbedding, VisualResidual, pair_mlp
+from sgg.models.open.predicates import PredicateClassifier
+from sgg.models.open.relatedness import Relatedness
 from sgg.networks.relation_model import Logits, RelationModel
 from sgg.settings.settings import Settings
-from sgg.transforms import LEE
 
-NAME_NOISE, BOX_NOISE = 0.8, 0.05
-MOST_CONFUSED = 256
-LOOKS_PACE = 0.1  # scales what the pixels add, which would overfit a few hundred photos at the others' rate
-PRIOR_KEPT = 0.9  # at prediction; the rest buys mean recall at next to no cost
-_UNUSED: tuple[str, ...] = ("object_layers", "edge_layers", "refine_head", "label_dropout", "frequency_bias")
-_UNUSED += ("pair_geometry", "pair_labels", "pair_rivalry", "pair_similarity")
-
-
-class NameScores(nn.Module):
-    """Predicates' logits. A name's weights are a map of its vector, which names share, plus a residual of its own."""
-
-    vectors: Tensor
-
-    def __init__(self, vectors: Tensor, width: int) -> None:
-        super().__init__()
-        self.shared = nn.Parameter(torch.zeros(vectors.size(1), width))
-        self.own = by_name(
-            nn.Embedding.from_pretrained(torch.zeros(len(vectors), width + 1), freeze=False), "predicates"
-        )
-        self.register_buffer("vectors", 0.15 * normalize(vectors - vectors.mean(dim=0)), persistent=False)
-
-    def forward(self, hidden: Tensor) -> Tensor:
-        return linear(hidden, self.vectors @ self.shared + self.own.weight[:, 1:]).float() + self.own.weight[:, 0]
-
-
-class Confusions(FromTrainingData):
-    """Among the commonest predicates, what else the model has lately said where each is annotated: "on" for "of"."""
-
-    common: Tensor
-    said: Tensor
-
-    def __init__(self, shares: Tensor) -> None:
-        super().__init__()
-        common = shares.argsort(descending=True, stable=True)[:MOST_CONFUSED]
-        self.register_buffer("common", common)
-        self.register_buffer("said", torch.zeros(len(common), len(common)))
-
-    @torch.no_grad()
-    def count(self, logits: Tensor, predicates: Tensor) -> None:
-        """Of pairs' `logits` [E, predicates], and their true `predicates`, which are -1 for background."""
-        with torch.autocast(logits.device.type, enabled=False):
-            self.said += (self.common[:, None] == predicates).float() @ logits.float().softmax(dim=1)[:, self.common]
+_INITIAL_CONTEXT_WEIGHT = 0.3
+_DEGRADED_SHARE = 0.2  # of the steps read a photo's degraded copy; twice as many cost recall on clean validation photos
+_UNUSED_SETTINGS = (
+    "object_layers",
+    "edge_layers",
+    "refine_head",
+    "label_dropout",
+    "frequency_bias",
+    "pair_geometry",
+    "pair_labels",
+    "pair_rivalry",
+    "pair_similarity",
+)
 
 
 class OpenModel(RelationModel):
-    """It reads each label's word vector, so it has no layer for a class, and graphs without photos train it."""
+    """Name the objects of a batch, and classify its pairs.
 
-    reads_names = learns_reverses = settles = exports = True
-    centre: Tensor
-    log_prior: Tensor
+    The model reads a label as its word vector, and has no weight that belongs to one class. So it can read names
+    that it was not trained on. Pixels only add to what names and boxes say, so graphs without photos train it too.
+
+        object logits = the object head's logits + context_weight · ObjectContext
+        P(predicate p) = sigmoid(Relatedness) · softmax(PredicateClassifier)_p
+
+    The object head is the network's classifier of single boxes, which has run before the model. `PredicateClassifier`
+    reads the pair's own features, and `Relatedness` also reads the other pairs of the image.
+
+    Shapes:
+        - input: `Regions`, with `unit_boxes [N, 4]`, the given labels `y [N]`, `head_logits [N, classes]`, the pairs
+          to classify `edge_index [2, E]`, and the region features `x` of objects and `edge_attr` of pairs
+        - output: `Logits`, with `objects [N, classes]`, `predicates [E, 1 + predicates]`, whose column 0 is
+          "no relation", and `pair_features [E, pair_width]`
+    """
+
+    # `sgg.networks.interface.Model` explains these.
+    reads_names = True
+    learns_reverses = True
+    settles = True
+    exports = True
 
     def __init__(self, settings: Settings, knowledge: Knowledge) -> None:
         super().__init__(settings, knowledge)
-        width, node_width, dropout = settings.predicate_width, 2 * settings.hidden_width, settings.dropout
+        node_width = 2 * settings.hidden_width
+        pair_width = settings.predicate_width
+        frequencies = knowledge.predicate_shares
         self.trained_classes = len(knowledge.vectors)
-        self.register_buffer("centre", knowledge.vector_centre, persistent=False)
-        self.register_buffer("log_prior", knowledge.predicate_shares.log(), persistent=False)
-        self.name, self.box = (
-            Linear(len(self.centre), node_width, bias=False),
-            Linear(BOX_GEOMETRY_WIDTH, node_width),
+
+        # Keep this order. A seed's weights depend on it, and checkpoints store the optimiser's state by position.
+        self.context_weight = nn.Parameter(torch.tensor(_INITIAL_CONTEXT_WEIGHT))
+        self.name_embedding = NameEmbedding(knowledge.vector_centre, node_width)
+        self.box_embedding = Linear(BOX_GEOMETRY_WIDTH, node_width)
+        self.pair_embedding = PairEmbedding(node_width, pair_width)
+        self.pair_mlp = pair_mlp(pair_width, settings.dropout)
+        self.predicate_classifier = PredicateClassifier(knowledge.predicate_vectors, frequencies, pair_width)
+        self.reverse_classifier = PredicateClassifier(knowledge.predicate_vectors, frequencies, pair_width)
+        self.relatedness = Relatedness(node_width, pair_width)
+        self.object_context = ObjectContext(node_width)
+        self.confusions = PredicateConfusions(frequencies)
+        self.visual_residual = VisualResidual(
+            settings.node_width, settings.edge_width, pair_width, dropout=settings.feature_dropout, lee=settings.lee
         )
-        self.ends, self.layout, self.average = (
-            Linear(node_width, 2 * width),
-            Linear(3 * LAYOUT_WIDTH, width),
-            Average(width),
-        )
-        self.pair = nn.Sequential(nn.GELU(), Dropout(dropout), Linear(width, width), nn.GELU(), Dropout(dropout))
-        self.forwards, self.backwards = (NameScores(knowledge.predicate_vectors, width) for _ in range(2))
-        self.rivals, self.in_scene = Rivals(node_width), Linear(width + EDGE_WIDTH + 2 * HEADS, node_width)
-        self.related, self.related_average = (
-            nn.Sequential(nn.GELU(), Dropout(0.1), Linear(node_width, 1)),
-            Average(1),
-        )
-        self.surroundings, self.trust = Surroundings(node_width, BOX_GEOMETRY_WIDTH), nn.Parameter(torch.tensor(0.3))
-        self.confusions = Confusions(knowledge.predicate_shares)
-        self.lee = LEE(settings.node_width, settings.edge_width) if settings.lee else None
-        # Pixels start without a say. Some pairs train without them, as those of a graph without a photo do.
-        self.node_looks, self.pair_looks = (
-            Linear(settings.node_width, 2 * width, bias=False),
-            Linear(settings.edge_width, width, bias=False),
-        )
-        self.looks_dropout = nn.Dropout1d(settings.feature_dropout)
-        for layer in (self.node_looks, self.pair_looks):
-            nn.init.zeros_(layer.weight)
+
+    def forward(self, graph: Regions) -> Logits:
+        # 1. Describe the boxes, and embed the name of every class.
+        boxes = jittered(graph.unit_boxes) if self.training else graph.unit_boxes
+        geometry = SceneGeometry.of(boxes, graph.plan.every_pair)
+        class_embeddings = self.name_embedding(graph.names.vectors)  # [classes, node_width]
+
+        # 2. Name the objects. A label that the task gives is kept.
+        object_logits, context_logits = self._classify_objects(graph, geometry, class_embeddings)
+        labels = final_labels(graph, object_logits)  # [N]
+        names = self._embed_labels(graph, labels, class_embeddings)  # [N, node_width]
+
+        # 3. Describe each pair by its names, its layout and the photo.
+        layouts = pair_layouts(geometry, labels, num_classes=len(class_embeddings))  # [A, LAYOUT_WIDTH]
+        rows = graph.plan.row_of_pair  # [E] where the pairs to classify stand among all pairs
+        pair_embeddings = self.pair_embedding(names, layouts[rows], graph.edge_index)
+        pair_embeddings = self.visual_residual(pair_embeddings, graph)
+        pair_features = self.pair_mlp(pair_embeddings)  # [E, pair_width]
+
+        # 4. Ask whether each pair is related, and by which predicate.
+        nodes = names + self.box_embedding(geometry.box_features)
+        related_logits = self.relatedness(pair_features, nodes, layouts, geometry.all_pairs, rows)  # [E, 1]
+        predicate_logits = _joint_logits(related_logits, self.predicate_classifier(pair_features))
+
+        # 5. In training, give `losses` what it needs.
+        inner = {}
+        if self.training:
+            # With the classes' log frequencies added, the context need not learn which classes are common.
+            inner["context_logits"] = context_logits + graph.names.prior
+            inner["reverse_logits"] = self.reverse_classifier(pair_features)
+        return Logits(object_logits, predicate_logits, pair_features, inner=inner)
+
+    def _classify_objects(
+        self, graph: Regions, geometry: SceneGeometry, class_embeddings: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The object head's logits as the context corrects them, and the context's own. Both are `[N, classes]`.
+
+        The context learns from its own loss alone, which does not reach the embeddings. Of this model's weights, the
+        loss on the corrected logits trains only `context_weight`.
+        """
+        class_probabilities = label_probabilities(graph.y, graph.head_logits)
+        context_logits = self.object_context(class_probabilities, class_embeddings.detach(), geometry)
+        correction = self.context_weight * context_logits.detach()
+
+        # The context has learned nothing about a class that is new at prediction, and must not push it down.
+        is_trained = torch.arange(class_embeddings.size(0), device=class_embeddings.device) < self.trained_classes
+        return among_known(graph.head_logits, correction, is_trained & graph.names.offered), context_logits
+
+    def _embed_labels(self, graph: Regions, labels: Tensor, class_embeddings: Tensor) -> Tensor:
+        """The embedding of each object's label. In training, each object gets its own noise on the word vector."""
+        if self.training:
+            return self.name_embedding(graph.names.vectors[labels], add_noise=True)
+        return class_embeddings[labels]
+
+    def losses(self, logits: Logits, graph: Inputs, targets: Targets) -> Losses:
+        """Two cross-entropies, beside those on objects and predicates that every model has.
+
+        - `backwards`: For each annotated "man riding horse", training also shows the pair (horse, man), from whose
+          features `reverse_classifier` must tell "riding". This helps most with unseen compositions.
+        - `surroundings`: `ObjectContext` must tell each object's class without the object head.
+        """
+        # Logits and targets have "no relation" at index 0, which the confusions and the reverse classifier lack.
+        self.confusions.count(logits.predicates[:, 1:], targets.predicates - 1)
+        reverse_logits = pad(logits.inner["reverse_logits"], (1, 0), value=IMPOSSIBLE)
+        reverse_losses = targets.predicate_losses(reverse_logits, targets.reverse + 1)  # [E]
+        is_reversed = targets.reverse >= 0
+        return {
+            "backwards": targets.pair_mean(reverse_losses * is_reversed, per_relation=True),
+            "surroundings": targets.node_mean(targets.class_losses(logits.inner["context_logits"])),
+        }
+
+    def finish_epoch(self, epoch: int) -> None:
+        self.confusions.fade()
+
+    def substitutes(self) -> Substitutes:
+        return self.confusions.substitutes()
 
     @classmethod
     def require_supported(cls, settings: Settings, encoder: Encoder) -> None:
-        if unused := [name for name in _UNUSED if getattr(settings, name) != getattr(Settings(), name)]:
-            note(f"The model open has no use for {', '.join(unused)}; --model motifs has.")
+        defaults = Settings()
+        changed = [name for name in _UNUSED_SETTINGS if getattr(settings, name) != getattr(defaults, name)]
+        if changed:
+            note(f"The model open has no use for {', '.join(changed)}; --model motifs has.")
 
     @classmethod
     def needs_photos(cls, settings: Settings) -> bool:
@@ -122,74 +180,18 @@ class OpenModel(RelationModel):
     def sizes(cls, graphs: int, relations: int, *, is_child: bool) -> dict[str, Any]:
         return {
             "precision": "auto",
-            "degraded_share": 0.2,
-            # At the full rate, a few hundred relations make it forget what its parent knew.
-            "learning_rate": round(0.002 * (min(1, max(0.2, (relations / 25_000) ** 0.5)) if is_child else 1), 5),
-            "epochs": max(4, min(14, round(14 * (30_000 / relations) ** 0.25))),
-            "batch_size": max(8, min(32, graphs // 100)),
-            "predicate_width": 256 if relations < 100_000 else 384,
+            "degraded_share": _DEGRADED_SHARE,
+            "learning_rate": sizes.learning_rate(relations, is_fine_tuning=is_child),
+            "epochs": sizes.epochs(relations),
+            "batch_size": sizes.batch_size(graphs),
+            "predicate_width": sizes.pair_width(relations),
         }
 
-    def finish_epoch(self, epoch: int) -> None:
-        self.confusions.said /= 4
 
-    def substitutes(self) -> Substitutes:
-        return self.confusions.common.cpu(), normalize(self.confusions.said.cpu().clone().fill_diagonal_(0), p=1)
+def _joint_logits(related_logits: Tensor, predicate_logits: Tensor) -> Tensor:
+    """Join `related_logits [E, 1]` and `predicate_logits [E, predicates]` into `[E, 1 + predicates]`.
 
-    def forward(self, graph: Regions) -> Logits:
-        boxes, pairs, scene, rows = graph.unit_boxes, graph.edge_index, graph.plan.every_pair, graph.plan.row_of_pair
-        if self.training:
-            boxes = (boxes + BOX_NOISE * torch.randn_like(boxes) * sides(boxes).repeat(1, 2)).clamp(0, 1)
-        vectors = normalize(graph.names.vectors - self.centre) * len(self.centre) ** 0.5
-        table, placed, shapes = self.name(vectors), placement(boxes, scene), box_geometry(boxes)
-        guesses = linear(label_probabilities(graph.y, graph.head_logits), table.detach().T)
-        hints = linear(self.surroundings(guesses, shapes, placed, scene), table.detach()).float() / len(table.T) ** 0.5
-        known = (torch.arange(table.size(0), device=table.device) < self.trained_classes) & graph.names.offered
-        objects = among_known(graph.head_logits, self.trust * hints.detach(), known)
-
-        labels = final_labels(graph, objects)
-        names = (
-            table[labels]
-            if not self.training
-            else self.name(vectors[labels] + NAME_NOISE * torch.randn_like(vectors[labels]))
-        )
-        layouts = layout(placed, boxes, labels, scene, len(vectors))
-        own = layouts[rows]
-        first = at_ends(self.ends(names), pairs) + self.layout(
-            torch.cat([own, (2 * own).sin(), (2 * own).cos()], dim=1)
-        )
-        hidden = self.pair(self._with_looks(self.average(first), graph))
-        nodes, shares, score = self.rivals(names + self.box(shapes), layouts, scene, rows)
-        related = (
-            self.related(self.in_scene(torch.cat([hidden, shares], dim=1)) + at_ends(nodes, pairs)) + score[:, None]
-        )
-        which = self.forwards(hidden).float() + self.log_prior * (1 if self.training else PRIOR_KEPT)
-        inner = (
-            {"hints": hints + graph.names.prior, "backwards": self.backwards(hidden) + self.log_prior}
-            if self.training
-            else {}
-        )
-        return Logits(
-            objects, pad(self.related_average(related) + which.log_softmax(dim=1), (1, 0)), hidden, inner=inner
-        )
-
-    def losses(self, logits: Logits, graph: Inputs, targets: Targets) -> Losses:
-        """A pair read backwards must still tell its predicate, which helps most with unseen compositions."""
-        self.confusions.count(logits.predicates[:, 1:], targets.predicates - 1)
-        backwards = targets.predicate_losses(
-            pad(logits.inner["backwards"], (1, 0), value=IMPOSSIBLE), targets.reverse + 1
-        )
-        return {
-            "backwards": targets.pair_mean(backwards * (targets.reverse >= 0), per_relation=True),
-            "surroundings": targets.node_mean(targets.class_losses(logits.inner["hints"])),
-        }
-
-    def _with_looks(self, first: Tensor, graph: Regions) -> Tensor:
-        nodes, rows = graph.plan.pictured_nodes, graph.plan.pictured_pairs
-        if not len(rows):
-            return first
-        x, edges, pairs = graph.x[nodes], graph.edge_attr[rows], graph.edge_index[:, rows]
-        if self.lee is not None:
-            x, edges = self.lee.nodes(x, graph.unit_boxes[nodes]), self.lee.edges(edges, graph.unit_boxes, pairs)
-        looks = at_ends(self.node_looks(x), torch.searchsorted(nodes, pairs)) + self.pair_looks(edges)
-        return first.index_add(0, rows, (LOOKS_PACE * self.looks_dropout(looks)).to(first.dtype))
+    "No relation" gets the logit 0, in column 0. A softmax over the result then gives each predicate the probability
+    sigmoid(related_logits) · softmax(predicate_logits).
+    """
+    return pad(related_logits + predicate_logits.log_softmax(dim=1), (1, 0))
