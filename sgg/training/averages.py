@@ -1,4 +1,6 @@
-"""Taking the means that `--debias` needs, after training."""
+"""Taking the means that `--debias` needs, after training. `sgg/layers/averages.py` explains their use."""
+
+import math
 
 import torch
 from lightning_fabric import Fabric
@@ -16,25 +18,36 @@ from sgg.networks.interface import Network
 from sgg.prediction.batches import DEFAULT_BATCH_SIZE, encoded_batches
 from sgg.settings.settings import Settings
 
-MOST_GRAPHS = 1000
+MOST_GRAPHS = 1000  # bounds the time on a large dataset
 
 
 @torch.no_grad()
 def record_averages(
     network: Network, graphs: GraphSet, source: CachedEncoder, settings: Settings, fabric: Fabric
 ) -> None:
-    """Over training graphs at even steps: their objects under the true labels, and pairs sampled as in training."""
+    """Set the mean of each `Average` layer, by running the network over evenly spaced training graphs.
+
+    The objects have their true labels, and the pairs are sampled as in training.
+    """
     if not averages_of(network):
         return
-    generator, mine = torch.Generator().manual_seed(0), share_of(graphs[:: -(-len(graphs) // MOST_GRAPHS)], fabric)
-    batches, total = encoded_batches(mine, photos_of(mine), source), -(-len(mine) // DEFAULT_BATCH_SIZE)
+    stride = math.ceil(len(graphs) / MOST_GRAPHS)
+    own_graphs = share_of(graphs[::stride], fabric)  # this process's
+    batches = encoded_batches(own_graphs, photos_of(own_graphs), source)
+    num_batches = math.ceil(len(own_graphs) / DEFAULT_BATCH_SIZE)
+    generator = torch.Generator().manual_seed(0)
+
     with averaging(network.eval(), "record"):
-        for part, encoded in progress(batches, "Taking means", total=total, show=fabric.is_global_zero):
-            part = sample_pairs(
-                part, budget=settings.pairs_per_image, background_ratio=settings.background_ratio, generator=generator
+        for batch, encoded in progress(batches, "Taking means", total=num_batches, show=fabric.is_global_zero):
+            sampled = sample_pairs(
+                batch, budget=settings.pairs_per_image, background_ratio=settings.background_ratio, generator=generator
             )
-            extent = source.encoder.backbone.framing.extent(part.image_size)
-            network(Inputs.of(part, extent, labels=part.y).with_maps(encoded.maps, encoded.tokens))
+            extent = source.encoder.backbone.framing.extent(sampled.image_size)
+            inputs = Inputs.of(sampled, extent, labels=sampled.y)
+            network(inputs.with_maps(encoded.maps, encoded.tokens))
+
+    # Join the means of all processes, each weighted by its number of rows.
     for layer in averages_of(network):
-        sums = summed(layer.mean * layer.count, fabric)
-        layer.mean.copy_(sums / summed(layer.count, fabric).clamp(min=1))
+        total = summed(layer.mean * layer.count, fabric)
+        count = summed(layer.count, fabric)
+        layer.mean.copy_(total / count.clamp(min=1))

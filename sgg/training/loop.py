@@ -21,14 +21,28 @@ from sgg.training.batches.examples import Example, Examples
 from sgg.training.batches.schedule import derived_seed
 from sgg.training.checkpoint import Position, save_checkpoint
 from sgg.training.step import JointStep, NotFiniteError
-from sgg.training.validation import thresholds, validated
+from sgg.training.validation import Validated, thresholds, validated
 
 STEPS_BETWEEN_CHECKPOINTS = 500
+
+_RECALL_DEVIATION = 50  # the standard deviation, in points, of finding one relation where recall is near 50%
+_PRINTED_LOSSES = ("head", "objects", "boxes", "predicates")  # an epoch's line shows their sum
 
 
 @dataclass
 class Loop:
-    """Every process trains and validates; the first one writes and reports."""
+    """Train a run from `position` to its last epoch.
+
+    With several devices, every process trains and validates, and the main process alone writes files and reports.
+
+    Attributes:
+        folder: Where the run is written.
+        step: Holds the networks and their optimisers, and updates them on one batch.
+        examples: Makes the batch of each step.
+        predictor: Predicts with the network that is being trained, for validation.
+        validation: The graphs to validate on. There may be none.
+        position: How far training has come. The loop advances it.
+    """
 
     folder: RunFolder
     step: JointStep
@@ -39,76 +53,89 @@ class Loop:
     _upcoming: Iterator[Example] = field(init=False)
 
     def run(self) -> None:
-        if self.step.fabric.broadcast(not self.folder.weights.is_file()):  # none kept yet, or they were lost
+        fabric = self.step.fabric
+        has_weights = fabric.broadcast(self.folder.weights.is_file())
+        if not has_weights:  # none were kept yet, or they were lost, so the next epoch must be kept
             self.position.best = None
-        steps = range(self.position.step, self.step.settings.epochs * self.examples.steps_per_epoch)
-        self._upcoming = iter(loaded_ahead(self.examples, steps, self.step.fabric.device))  # for all epochs
+
+        # One loader serves all epochs, so that its workers start only once.
+        remaining_steps = range(self.position.step, self._total_steps)
+        self._upcoming = iter(loaded_ahead(self.examples, remaining_steps, fabric.device))
         try:
-            while len(self.position.history) < self.step.settings.epochs:
+            while self._epoch <= self.step.settings.epochs:
                 self._train_epoch()
                 self._finish_epoch()
         except NotFiniteError as error:
-            if not self._leads:  # all processes stop at the same step, and one message is enough
+            if not self._is_main_process:  # all processes stop at the same step, and one message is enough
                 raise SystemExit(2) from None
-            kept = [record["epoch"] for record in self.position.history if record["kept"]]
-            weights = f"keeps the weights of epoch {kept[-1]}" if kept else "has no weights, as no epoch was finished"
-            raise DivergedError(
-                f"training stopped at step {self.position.step + 1}: {error}. {self.folder.path} {weights}. "
-                "A lower learning_rate usually helps."
-            ) from None
+            raise DivergedError(self._divergence_message(error)) from None
         except KeyboardInterrupt:
-            if self._leads:
-                if self.position.best is None:
-                    write_tensors(self.folder.weights, self.step.network.state_dict())
-                going_on = "`train --resume` or the same `experiment` goes on"
-                note(f"interrupted: {self.folder.path} can be used as it is; {going_on}")
+            if self._is_main_process:
+                self._leave_usable_run()
             raise
         finally:
             del self._upcoming  # which ends its workers
 
     @property
-    def _leads(self) -> bool:
+    def _is_main_process(self) -> bool:
         return self.step.fabric.is_global_zero
 
+    @property
+    def _epoch(self) -> int:
+        """The epoch under way. Epochs count from 1."""
+        return len(self.position.history) + 1
+
+    @property
+    def _total_steps(self) -> int:
+        return self.step.settings.epochs * self.examples.steps_per_epoch
+
     def _train_epoch(self) -> None:
-        settings, position = self.step.settings, self.position
-        epoch, per_epoch = len(position.history) + 1, self.examples.steps_per_epoch
-        steps = epoch * per_epoch - position.step
-        examples = islice(self._upcoming, steps)
-        for example in progress(examples, f"Epoch {epoch}/{settings.epochs}", total=steps, show=self._leads):
-            maps = self.examples.maps_of(example)
-            torch.manual_seed(derived_seed(settings.seed, "step", position.step, self.examples.rank))
-            values = self.step(example, maps, elapsed=(position.step + 0.5) / (settings.epochs * per_epoch))
-            values |= dict(zip(("draws", "empty_draws"), example.graphn_draws, strict=True))
-            position.sums = {name: position.sums.get(name, 0) + value for name, value in values.items()}
-            position.step += 1
-            if position.step % STEPS_BETWEEN_CHECKPOINTS == 0 and self._leads:
-                save_checkpoint(self.folder.checkpoint, self.step, position)
+        """Take the steps that are left of this epoch. A resumed run may start in the middle of one."""
+        steps_left = self._epoch * self.examples.steps_per_epoch - self.position.step
+        examples = islice(self._upcoming, steps_left)
+        title = f"Epoch {self._epoch}/{self.step.settings.epochs}"
+        for example in progress(examples, title, total=steps_left, show=self._is_main_process):
+            self._train_step(example)
+            if self.position.step % STEPS_BETWEEN_CHECKPOINTS == 0 and self._is_main_process:
+                save_checkpoint(self.folder.checkpoint, self.step, self.position)
+
+    def _train_step(self, example: Example) -> None:
+        position = self.position
+        maps = self.examples.maps_of(example)
+        # Each step has its own seed, so a resumed run draws the same random numbers as an unbroken one.
+        torch.manual_seed(derived_seed(self.step.settings.seed, "step", position.step, self.examples.rank))
+        elapsed = (position.step + 0.5) / self._total_steps  # the share of training, at the middle of this step
+        values = self.step(example, maps, elapsed=elapsed)
+
+        values["draws"], values["empty_draws"] = example.graphn_draws
+        position.sums = {name: position.sums.get(name, 0) + value for name, value in values.items()}
+        position.step += 1
 
     def _finish_epoch(self) -> None:
-        """The checkpoint is written last: after a kill between two files, the epoch's end is simply done again."""
-        position, sums = self.position, dict(self.position.sums)
-        draws, empty_draws = sums.pop("draws"), sums.pop("empty_draws")
-        self.step.network.declared.finish_epoch(len(position.history) + 1)
-        record: dict[str, Any] = {
-            "epoch": len(position.history) + 1,
-            "losses": {name: total / self.examples.steps_per_epoch for name, total in sums.items()},
-            "graphn_found_nothing": 100 * empty_draws / draws if draws else None,
-            "validation": self._validate(),
-        }
-        recalls = [scores[key] for scores in record["validation"].values() for key in self.examples.model.chosen_by]
-        score = sum(recalls) / len(recalls) if recalls else 0  # without validation, the last weights are kept
-        # The standard error of a recall near 50%.
-        chance = 50 / max(len(self.validation.edge_type), 1) ** 0.5 * self.examples.model.settles
-        record["kept"] = position.best is None or score >= position.best - chance
-        if record["kept"] and self._leads:
-            write_tensors(self.folder.weights, self.step.network.state_dict(), {"epoch": record["epoch"]})
+        """Validate, keep the weights if they are good enough, and record the epoch.
+
+        The checkpoint is written last. After a kill between two files, the epoch's end is simply done again.
+        """
+        position = self.position
+        epoch = self._epoch
+        is_last = epoch == self.step.settings.epochs
+        self.step.network.declared.finish_epoch(epoch)
+
+        record = self._training_record()
+        record["validation"] = self._validate()
+        score = self._score(record["validation"])
+        record["kept"] = position.best is None or score >= position.best - self._tolerance()
+        if record["kept"] and self._is_main_process:
+            write_tensors(self.folder.weights, self.step.network.state_dict(), {"epoch": epoch})
+
         position.best = max(score, position.best or 0)
-        position.history, position.sums = [*position.history, record], {}
-        if is_last := record["epoch"] == self.step.settings.epochs:
+        position.history = [*position.history, record]
+        position.sums = {}
+        if is_last:
             self._complete_weights()
-        if not self._leads:
+        if not self._is_main_process:
             return
+
         self.folder.write_history(position.history)
         if is_last:
             self.folder.finish()
@@ -116,32 +143,84 @@ class Loop:
             save_checkpoint(self.folder.checkpoint, self.step, position)
         note(_summary(record, self.step.settings.epochs))
 
-    def _complete_weights(self) -> None:
-        """Store the GAN, and add to the weights kept the means and thresholds that only they can give."""
-        if self.step.gan and self._leads:
-            write_tensors(self.folder.gan, self.step.gan.state_dict())
-        self.step.fabric.barrier()
-        network, (weights, notes) = self.step.network, read_tensors(self.folder.weights)
-        load_weights(network, migrated_weights(weights), self.folder.weights)
-        record_averages(network, self.examples.graphs, self.examples.source, self.step.settings, self.step.fabric)
-        if self._leads:
-            write_tensors(self.folder.weights, network.state_dict(), notes)
-            self.folder.write_thresholds(thresholds(self.validation, self.predictor, self.step.settings.task))
+    def _training_record(self) -> dict[str, Any]:
+        """The epoch's mean losses, and the percentage of GraphN's draws that found no triplet."""
+        sums = dict(self.position.sums)
+        draws = sums.pop("draws")
+        empty_draws = sums.pop("empty_draws")
+        return {
+            "epoch": self._epoch,
+            "losses": {name: total / self.examples.steps_per_epoch for name, total in sums.items()},
+            "graphn_found_nothing": 100 * empty_draws / draws if draws else None,
+        }
 
-    def _validate(self) -> dict[str, dict[str, float | None]]:
+    def _validate(self) -> Validated:
         if not len(self.validation.edge_type):
             return {}
-        for buffer in self.step.network.buffers():  # each process has its own BatchNorm statistics
+        # Each process has its own BatchNorm statistics. All validate with those of the main process, which are stored.
+        for buffer in self.step.network.buffers():
             buffer.copy_(self.step.fabric.broadcast(buffer.cpu()))
         tasks: tuple[Task, ...] = ("sgdet",) if self.step.settings.task == "sgdet" else ("sgcls", "predcls")
         return validated(self.validation, self.predictor, tasks, self.step.fabric)
 
+    def _score(self, results: dict[str, Any]) -> float:
+        """The mean of the recalls that the model is chosen by. Without validation all epochs tie, and the last wins."""
+        recalls = [scores[measure] for scores in results.values() for measure in self.examples.model.chosen_by]
+        return sum(recalls) / len(recalls) if recalls else 0
+
+    def _tolerance(self) -> float:
+        """How many points an epoch may score below the best one, and still be kept.
+
+        For a model whose last epochs are its best, that is the standard error of the validation's recall.
+        """
+        if not self.examples.model.settles:
+            return 0
+        relations = max(len(self.validation.edge_type), 1)
+        return _RECALL_DEVIATION / relations**0.5
+
+    def _complete_weights(self) -> None:
+        """Store the GAN. Then load the weights that were kept, and measure their means and their thresholds."""
+        network = self.step.network
+        settings = self.step.settings
+        if self.step.gan and self._is_main_process:
+            write_tensors(self.folder.gan, self.step.gan.state_dict())
+        self.step.fabric.barrier()  # the other processes must not read the weights before they are written
+
+        weights, notes = read_tensors(self.folder.weights)
+        load_weights(network, migrated_weights(weights), self.folder.weights)  # an older version may have kept them
+        del weights  # they map the file into memory, and Windows cannot replace a file that is mapped
+        record_averages(network, self.examples.graphs, self.examples.source, settings, self.step.fabric)
+        if self._is_main_process:
+            write_tensors(self.folder.weights, network.state_dict(), notes)
+            self.folder.write_thresholds(thresholds(self.validation, self.predictor, settings.task))
+
+    def _leave_usable_run(self) -> None:
+        """After Ctrl+C, store the present weights if no epoch's were kept."""
+        if self.position.best is None:
+            write_tensors(self.folder.weights, self.step.network.state_dict())
+        note(f"interrupted: {self.folder.path} can be used as it is; `train --resume` or the same `experiment` goes on")
+
+    def _divergence_message(self, error: NotFiniteError) -> str:
+        kept_epochs = [record["epoch"] for record in self.position.history if record["kept"]]
+        if kept_epochs:
+            weights = f"keeps the weights of epoch {kept_epochs[-1]}"
+        else:
+            weights = "has no weights, as no epoch was finished"
+        return (
+            f"training stopped at step {self.position.step + 1}: {error}. {self.folder.path} {weights}. "
+            "A lower learning_rate usually helps."
+        )
+
 
 def _summary(record: dict[str, Any], epochs: int) -> str:
-    loss = sum(record["losses"].get(name, 0) for name in ("head", "objects", "boxes", "predicates"))
-    line = f"epoch {record['epoch']}/{epochs}: loss {loss:.2f}"
+    """The line that is printed after an epoch."""
+    loss = sum(record["losses"].get(name, 0) for name in _PRINTED_LOSSES)
+    parts = [f"epoch {record['epoch']}/{epochs}: loss {loss:.2f}"]
     if record["validation"]:
-        line += ", val R@50 " + ", ".join(f"{task} {at['R@50']:.1f}" for task, at in record["validation"].items())
+        recalls = [f"{task} {scores['R@50']:.1f}" for task, scores in record["validation"].items()]
+        parts.append("val R@50 " + ", ".join(recalls))
     if record["graphn_found_nothing"] is not None:
-        line += f", GraphN found no triplet for {record['graphn_found_nothing']:.0f}%"
-    return line + (", kept" if record["kept"] else "")
+        parts.append(f"GraphN found no triplet for {record['graphn_found_nothing']:.0f}%")
+    if record["kept"]:
+        parts.append("kept")
+    return ", ".join(parts)

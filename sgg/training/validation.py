@@ -1,4 +1,6 @@
-"""What validation decides: the epoch that is kept, and the thresholds of the sure graph."""
+"""What validation measures: the recalls that choose the epoch to keep, and the thresholds of the sure graph."""
+
+import math
 
 from lightning_fabric import Fabric
 
@@ -11,45 +13,69 @@ from sgg.prediction.predictor import Predictor
 from sgg.prediction.sure import sure_graph
 from sgg.settings.choices import Task
 
-Validated = dict[str, dict[str, float | None]]
-_BATCH_SIZE, _MOST_IMAGES, _SHOWN = 32, 200, 6
+Validated = dict[str, dict[str, float | None]]  # by task, then by measure, such as "R@50"
+
+_BATCH_SIZE = 32
+_MOST_THRESHOLD_IMAGES = 200  # bounds the time that finding a threshold takes
+_SURE_RELATIONS_PER_IMAGE = 6
 
 
 def parts_by_task(validation: GraphSet, predictor: Predictor, tasks: tuple[Task, ...]) -> dict[Task, GraphSet]:
-    """The graphs on which each of these tasks can be scored, if they have a relation."""
-    parts = {
-        task: validation if task == "predcls" else validation[pictured(validation)]
-        for task in tasks
-        if task in predictor.tasks
-    }
-    return {task: part for task, part in parts.items() if len(part.edge_type)}
+    """The graphs on which each task can be scored. Only PredCls can do without a photo.
+
+    A task is left out if the predictor cannot do it, or if its graphs have no relation.
+    """
+    parts = {}
+    for task in tasks:
+        if task not in predictor.tasks:
+            continue
+        graphs = validation if task == "predcls" else validation[pictured(validation)]
+        if len(graphs.edge_type):
+            parts[task] = graphs
+    return parts
 
 
 def validated(validation: GraphSet, predictor: Predictor, tasks: tuple[Task, ...], fabric: Fabric) -> Validated:
+    """Score each task, and return the measures that an epoch's record holds."""
+    measures = (*RECALLS, "mR@50", *predictor.network.declared.chosen_by)
     results: Validated = {}
-    for task, part in parts_by_task(validation, predictor, tasks).items():
-        scores = evaluate(predictor, part, task=task, batch_size=_BATCH_SIZE, fabric=fabric).compute(
-            predictor.knowledge.train_counts
-        )
-        results[task] = {key: scores["all"][key] for key in (*RECALLS, "mR@50", *predictor.network.declared.chosen_by)}
+    for task, graphs in parts_by_task(validation, predictor, tasks).items():
+        recall = evaluate(predictor, graphs, task=task, batch_size=_BATCH_SIZE, fabric=fabric)
+        scores = recall.compute(predictor.knowledge.train_counts)
+        results[task] = {measure: scores["all"][measure] for measure in measures}
         results[task]["zero_shot_R@50"] = scores["zero_shot"]["R@50"]
     return results
 
 
 def thresholds(validation: GraphSet, predictor: Predictor, trained_task: Task) -> dict[str, float]:
-    """For each task, the triplet score at which the sure graph shows `_SHOWN` relations of the average image.
+    """For each task, the triplet score from which the sure graph shows a relation.
 
-    Precision cannot set it: nine in ten of the true relations that a run finds are not annotated. Where the
-    annotations have fewer relations than that among given boxes, their number counts.
+    A task that needs a separate detector is measured only if the run was trained for it.
     """
+    tasks = tuple(task for task in predictor.tasks if task == trained_task or not predictor.uses_detector(task))
     found: dict[str, float] = {}
-    tasks = tuple(task for task in predictor.tasks if not predictor.uses_detector(task) or task == trained_task)
-    for task, part in parts_by_task(validation, predictor, tasks).items():
-        part = part[:: -(-len(part) // _MOST_IMAGES)]
-        ranked = GraphSet.concatenate([prediction.ranked() for prediction in predictor.stream(part, task=task)])
-        sure = sure_graph(ranked, 0, detected=task == "sgdet")
-        scores = triplet_scores(sure.score, sure.edge_index, sure.edge_score).sort(descending=True).values
-        wanted = _SHOWN * len(part) if task == "sgdet" else min(_SHOWN * len(part), len(part.edge_type))
-        if len(scores):
-            found[task] = float(f"{scores[min(wanted, len(scores)) - 1]:.3g}")
+    for task, graphs in parts_by_task(validation, predictor, tasks).items():
+        stride = math.ceil(len(graphs) / _MOST_THRESHOLD_IMAGES)
+        threshold = _threshold(graphs[::stride], predictor, task)
+        if threshold is not None:
+            found[task] = threshold
     return found
+
+
+def _threshold(graphs: GraphSet, predictor: Predictor, task: Task) -> float | None:
+    """The score at which the average image shows `_SURE_RELATIONS_PER_IMAGE` relations, or None if none is found.
+
+    Precision cannot set it, because nine in ten of the true relations that a run finds are not annotated. Where the
+    boxes are given and the annotations have fewer relations than that, their number is the aim.
+    """
+    ranked = GraphSet.concatenate([prediction.ranked() for prediction in predictor.stream(graphs, task=task)])
+    candidates = sure_graph(ranked, 0, detected=task == "sgdet")
+    scores = triplet_scores(candidates.score, candidates.edge_index, candidates.edge_score)
+    if not len(scores):
+        return None
+
+    wanted = min(_SURE_RELATIONS_PER_IMAGE * len(graphs), len(scores))
+    if task != "sgdet":
+        wanted = min(wanted, len(graphs.edge_type))
+    lowest_shown = scores.sort(descending=True).values[wanted - 1]
+    return float(f"{lowest_shown:.3g}")
