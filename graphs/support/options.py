@@ -23,3 +23,8 @@ WithoutMissing = Annotated[
     bool,
     typer.Option("--without-missing-images", help="Take a graph whose image is not on disk as one without a photo."),
 ]
+
+
+def source_path(name: str) -> Path:
+    """Where the word vectors or the model that an option names lie, if they are a file or folder of the user's."""
+    return Path(name.removeprefix("hf:"))

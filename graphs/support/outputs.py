@@ -1,52 +1,79 @@
 """Which files a command may replace, as docs/files.md states it; and tables of results."""
 
 import csv
-import hashlib
-import json
-import os
-from collections.abc import Iterable, Iterator, Sequence
+import filecmp
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from graphs.errors import InputError
 from graphs.support.files import (
-    PARTIAL,
     PLACERS,
-    RECORD,
+    WRITTEN_MEANWHILE,
     atomic,
+    identity_of,
+    keep_beside,
     refuse_folder,
     refuse_inputs,
-    relative_path,
     require_writable,
+    state_of,
 )
+from graphs.support.record import Record
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @contextmanager
 def claimed(
-    paths: Iterable[Path], *, command: str, force: bool, inputs: Iterable[Path | str] = (), source: Iterable[Path] = ()
+    paths: Iterable[Path],
+    *,
+    command: str,
+    force: bool,
+    inputs: Iterable[Path | str] = (),
+    source: Iterable[Path] = (),
+    at_start: Mapping[Path, str | None] | None = None,
 ) -> Iterator[None]:
     """Refuse to start unless `command` may write all these files. Those that `atomic` then writes become its own.
 
-    It may write a new file, and one that it wrote from the same `source` and that nobody has edited since.
+    It may write a new file, and one that it wrote from the same `source` and that nobody has edited since. It never
+    replaces a file that is written while it runs, even with `force`: its result is then kept under another name.
 
     Args:
         force: It may replace any other file too.
-        inputs: The files that it reads, which it never replaces.
+        inputs: The files that it reads, which it never replaces. In a folder among them, such as a run, it replaces
+            only its own earlier results.
         source: What the files are made from, where one made from something else is another result worth keeping.
+        at_start: The `state_of` some paths when the command started, if it has worked for long before this claim.
     """
-    paths, origins = list(paths), [str(path.resolve()) for path in source]
-    refuse_inputs(paths, inputs)
-    records = {folder: _Record(folder, command, origins, force) for folder in {path.parent for path in paths}}
+    paths = list(paths)
+    source = list(source)
+    claims = {folder: _Claim(folder, command, source) for folder in {path.parent for path in paths}}
+    existing = []
     for path in paths:
-        refuse_folder(path)
-        if not records[path.parent].allows(path):
+        state = claims[path.parent].watch(path)
+        if state is not None:
+            existing.append(path)
+            if at_start and at_start.get(path, state) != state:
+                raise InputError(f"{path} {WRITTEN_MEANWHILE}, and stays; choose another output")
+
+    if existing:
+        inputs = list(inputs)
+        refuse_inputs(existing, inputs)
+        input_folders = _InputFolders(inputs)
+        for path in existing:
+            refuse_folder(path)
+            holder = input_folders.holding(path)
+            if (force and holder is None) or claims[path.parent].record.wrote(path):
+                continue
+            if holder is not None:
+                raise InputError(f"{path} lies in {holder}, which is an input of this command; choose another output")
+            origin = " from this input" if source else ""
             raise InputError(
-                f"{path} exists, and `{command}` did not write it{' from this input' * bool(origins)}, or it was "
-                "edited since; choose another output, or replace it with --force"
+                f"{path} exists, and `{command}` did not write it{origin}, or it was edited since; "
+                "choose another output, or replace it with --force"
             )
-    placers = {records[path.parent].folder / path.name: records[path.parent].place for path in paths}
+
+    placers = {claims[path.parent].record.folder / path.name: claims[path.parent].place for path in paths}
     PLACERS.update(placers)
     try:
         yield
@@ -55,51 +82,67 @@ def claimed(
             PLACERS.pop(place, None)
 
 
-class _Record:
-    """A folder's record, for one command: a line for each file written, with a digest of its writer, name and content.
+class _Claim:
+    """The files that one command will write in one folder."""
 
-    Lines are only appended, so processes need no lock, and a damaged line loses nothing but its own file's claim.
-    """
-
-    def __init__(self, folder: Path, command: str, source: Sequence[str], force: bool) -> None:
+    def __init__(self, folder: Path, command: str, source: Sequence[Path]) -> None:
         require_writable(folder)
-        self.folder, self._force = folder.resolve(), force
-        writer = [command, sorted(relative_path(path, self.folder) for path in source)]  # a project may move
-        self._writer = hashlib.sha256(json.dumps(writer).encode()).digest()
-        self._file, self._bytes_read = self.folder / RECORD, 0
-        self._lines: set[bytes] = set()
+        self.record = Record(folder, command, source)
+        self._states: dict[str, str | None] = {}  # by name: the file as the command found it, or last wrote it
 
-    def allows(self, path: Path) -> bool:
-        if self._force or not os.path.lexists(path):
-            return True
-        return not path.is_symlink() and self._has(self._line(path.name, path))
+    def watch(self, path: Path) -> str | None:
+        """Remember the file's present state, which alone may be replaced, and return it."""
+        self._states[path.name] = state_of(path)
+        return self._states[path.name]
 
     def place(self, scratch: Path, path: Path) -> None:
-        """The line comes first, so that a kill at any moment leaves a file that has one."""
-        line = self._line(path.name, scratch)
-        if not self._has(line) and not self._file.is_symlink():
-            with suppress(PermissionError), self._file.open("ab") as file:  # it may be a colleague's
-                file.write(b"\n" + line)
-        with suppress(OSError):  # unlike a rename, this fails if another process has just taken the name
-            return path.hardlink_to(scratch)
-        if self.allows(path):
-            scratch.replace(path)
-        else:
-            kept = scratch.replace(path.with_name(f"new-{scratch.name.removeprefix(PARTIAL)[:8]}{path.suffix}"))
-            raise InputError(f"{path} was written or edited while this command ran, and stays; the result is in {kept}")
+        """Give the scratch file the name `path`, unless something else has written that since the claim."""
+        self.record.add(path.name, scratch)  # first, so that a kill at any moment leaves a file that is on record
+        state = state_of(scratch)
+        if _linked_to_new(scratch, path):
+            self._states[path.name] = state
+        elif self._is_as_claimed(path) and self.record.is_first_to_replace(path.name):
+            try:
+                scratch.replace(path)
+            except PermissionError:  # as Windows answers while another program, such as a spreadsheet, has it open
+                keep_beside(scratch, path, "is protected, or open in another program")
+            self._states[path.name] = state
+        elif not (path.is_file() and filecmp.cmp(scratch, path, shallow=False)):  # an equal result loses nothing
+            keep_beside(scratch, path, WRITTEN_MEANWHILE)
 
-    def _line(self, name: str, content: Path) -> bytes:
-        with content.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").digest()
-        return hashlib.sha256(self._writer + digest + os.fsencode(name)).hexdigest()[:32].encode()
+    def _is_as_claimed(self, path: Path) -> bool:
+        return state_of(path) in (None, self._states[path.name])
 
-    def _has(self, line: bytes) -> bool:
-        if line not in self._lines and self._file.is_file():  # take in what has been added since the last look
-            with suppress(PermissionError), self._file.open("rb") as file:
-                file.seek(self._bytes_read)
-                self._lines.update(file.read().split())
-                self._bytes_read = file.tell()
-        return line in self._lines
+
+def _linked_to_new(scratch: Path, path: Path) -> bool:
+    """Unlike a rename, a link fails if the name is taken. It also fails on a disk that has no links."""
+    try:
+        path.hardlink_to(scratch)
+    except OSError:
+        return False
+    return True
+
+
+class _InputFolders:
+    """The folders among a command's inputs."""
+
+    def __init__(self, inputs: Iterable[Path | str]) -> None:
+        self._by_identity: dict[tuple[int, int] | None, Path] = {}
+        for folder in (Path(name) for name in inputs if name):
+            with suppress(OSError):  # it is a file, or a name that is not on disk
+                for entry in [folder, *folder.iterdir()]:  # an entry may be a link that leads out of the folder
+                    self._by_identity[identity_of(entry)] = folder
+        self._by_identity.pop(None, None)
+
+    def holding(self, path: Path) -> Path | None:
+        """The folder in which the file lies, at any depth, if there is one."""
+        if not self._by_identity:
+            return None
+        parent = path.parent.resolve()
+        for identity in map(identity_of, [path, parent, *parent.parents]):
+            if identity in self._by_identity:
+                return self._by_identity[identity]
+        return None
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -92,18 +92,6 @@ def test_a_file_that_appears_during_the_work_stays_and_so_does_the_result(tmp_pa
     assert [path.read_bytes() for path in sorted(tmp_path.glob("*.txt"))] == [b"theirs", b"ours"]
 
 
-def test_two_processes_of_one_command_may_write_the_same_file(tmp_path):
-    write(tmp_path / "a/file", "first")
-    write(tmp_path / "b/file", "the other process's")
-    with claimed([tmp_path / "a/file"], command="draw", force=False):
-        (tmp_path / "b/file").replace(tmp_path / "a/file")
-        with (tmp_path / "a" / RECORD).open("ab") as record:
-            record.write((tmp_path / "b" / RECORD).read_bytes())
-        write_text(tmp_path / "a/file", "last")
-
-    assert (tmp_path / "a/file").read_bytes() == b"last"
-
-
 def test_a_library_call_writes_where_it_is_told_and_claims_nothing(tmp_path):
     write(tmp_path / "a", "first")
     write_text(tmp_path / "a", "by a program")
