@@ -5,27 +5,23 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    PositiveFloat,
-    PositiveInt,
-    ValidationError,
-    model_validator,
-)
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError, model_validator
 
 from generator.settings import GanSettings
 from graphs.errors import InputError, describe
+from graphs.support.options import source_path
 from graphs.support.typed_table import TypedTable
 from perturb.methods import Method
 from sgg.settings.choices import MINILM, OWL_VIT, Augment, Loss, Norm, Precision, Resample, Runtime, TrainedTask
-from sgg.settings.model_table import MODELS, model_class
+from sgg.settings.implied import with_changes
+from sgg.settings.model_table import model_class
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Few = Annotated[int, Field(ge=1, le=64)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 
-LOCAL = "local:"
+SOURCES = ("vectors", "backbone", "detector")  # each names a published model, or a file or folder
+LOCAL = "local:"  # in a stored run, how the name of a source begins that was a file or folder
 # Unless they are set, `train` fits the first three to the encoder, and lets the model fit the others to the data.
 AUTOMATIC = (
     "image_side",
@@ -41,7 +37,10 @@ AUTOMATIC = (
 
 
 class Settings(TypedTable):
-    """Everything that decides what training gives. The defaults are the `default` preset."""
+    """Everything that decides what training gives. The defaults are the `default` preset.
+
+    A model, or the task `sgdet`, may bring other defaults. `Settings(**values)` equals `Settings().updated(values)`.
+    """
 
     # Features
     backbone: str = OWL_VIT
@@ -114,15 +113,14 @@ class Settings(TypedTable):
     fake_weight: NonNegativeFloat = 1
     gan: GanSettings = GanSettings()
 
-    automatic: tuple[str, ...] = ()  # those of `AUTOMATIC` that nobody has set
+    automatic: tuple[str, ...] = AUTOMATIC  # those of them that nobody has set
 
     @model_validator(mode="before")
     @classmethod
-    def _with_model_defaults(cls, given: Any) -> Any:
+    def _with_implied_values(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        given = _model_defaults(given.get("model")) | given
-        return {"automatic": [name for name in AUTOMATIC if name not in given]} | given
+        return with_changes(_defaults(), given, defaults=_defaults())
 
     @property
     def uses_gan(self) -> bool:
@@ -138,39 +136,37 @@ class Settings(TypedTable):
         """A checked copy. `changes["gan"]` may name only some of the GAN's settings.
 
         A change of the model, or to the task `sgdet`, brings its own defaults for what `changes` leaves out.
+
+        Args:
+            source: Where the changes come from, for the message about a fault in them.
         """
-        given = self._implied(changes) | dict(changes)
-        values = self.model_dump() | {"automatic": [name for name in self.automatic if name not in given]} | given
-        finds_boxes = str(values["model"]) in MODELS and MODELS[str(values["model"])].finds_boxes
-        if finds_boxes and changes.get("detector", self.detector) != self.detector:
-            values |= {"backbone": changes["detector"], "detector": self.detector}  # its backbone is its detector
-        if isinstance(values["gan"], Mapping):
-            values["gan"] = self.gan.model_dump() | dict(values["gan"])
         try:
-            return Settings.model_validate(values)
+            return Settings.model_validate(with_changes(self.model_dump(), changes, defaults=_defaults()))
         except ValidationError as error:
             raise InputError(f"{source}: {describe(error)}") from None
-
-    def fitted(self, values: Mapping[str, Any]) -> "Settings":
-        """With those of `values` that nobody has set. They stay `automatic`."""
-        return self.model_copy(update={name: value for name, value in values.items() if name in self.automatic})
 
     def layered(self, layers: Mapping[str, Mapping[str, Any]]) -> "Settings":
         """`updated` with the changes of several sources at once. Later ones win, and all win over implied defaults."""
         merged: dict[str, Any] = {}
+        gan: dict[str, Any] = {}
         for source, changes in layers.items():
             self.updated(changes, source=source)  # so that a fault is reported as its source's
-            merged |= {**changes, "gan": {**merged.get("gan", {}), **changes.get("gan", {})}}
-        settings = self.updated(merged)
-        if "swap" in merged and settings.augment != "labels":
-            raise InputError(f"--swap needs --augment labels, but augment is {settings.augment!r}")
-        if "swap" in merged and not model_class(settings.model).learns_from_labels(settings):
-            raise InputError(f"--swap has no effect: with these settings, {settings.model} learns from no given label")
+            if "fraction" in changes:  # it sets `label_swaps` too, where labels are swapped
+                merged.pop("label_swaps", None)
+            merged.update(changes)
+            gan.update(changes.get("gan", {}))
+        settings = self.updated(merged | {"gan": gan})
+        if "swap" in merged:
+            settings._require_swaps()
         return settings
+
+    def fitted(self, values: Mapping[str, Any]) -> "Settings":
+        """A copy with those of `values` that nobody has set. They stay `automatic`."""
+        return self.model_copy(update={name: value for name, value in values.items() if name in self.automatic})
 
     def local_sources(self) -> dict[str, Path]:
         """Those of the vectors, backbone and detector that name a file or folder here."""
-        paths = {name: Path(getattr(self, name).removeprefix("hf:")) for name in ("vectors", "backbone", "detector")}
+        paths = {name: source_path(getattr(self, name)) for name in SOURCES}
         return {name: path for name, path in paths.items() if path.exists()}
 
     def portable(self) -> "Settings":
@@ -178,21 +174,21 @@ class Settings(TypedTable):
         local = {name: f"{LOCAL}{path.resolve().name}" for name, path in self.local_sources().items()}
         return self.model_copy(update=local)
 
-    def _implied(self, changes: Mapping[str, Any]) -> dict[str, Any]:
-        if changes.get("model", self.model) != self.model and (defaults := _model_defaults(changes["model"])):
-            return defaults
-        if changes.get("task") == "sgdet" != self.task:  # Knyazev et al., appendix B.6
-            brief = {"epochs": 2, "learning_rate": self.learning_rate / 10, "true_label_share": 0.5}
-            return brief | {"augment": "none", "perturbed_boxes": "kept"}
-        return {}
+    def _require_swaps(self) -> None:
+        """Refuse the choice of a way to swap labels where none are swapped."""
+        if self.augment != "labels":
+            raise InputError(f"--swap needs --augment labels, but augment is {self.augment!r}")
+        if not model_class(self.model).learns_from_labels(self):
+            raise InputError(f"--swap has no effect: with these settings, {self.model} learns from no given label")
 
 
-def _model_defaults(name: object) -> dict[str, Any]:
-    return dict(MODELS[name].defaults) if isinstance(name, str) and name in MODELS else {}
+def _defaults() -> dict[str, Any]:
+    return {name: field.default for name, field in Settings.model_fields.items()}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from None
+        hint = "; of JSON files, only `train --config` takes a run's run.json" if path.suffix == ".json" else ""
+        raise InputError(f"{path}: not valid TOML: {error}{hint}") from None
