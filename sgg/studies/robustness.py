@@ -1,4 +1,4 @@
-"""Runs on clean and corrupted images (Robo-SGG, Table 1)."""
+"""Runs on clean and corrupted images. For runs that trained on clean photos alone, this is Robo-SGG's Table 1."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +18,12 @@ from sgg.studies.bootstrap import Bootstrap
 from sgg.studies.trials import Trial, Trials
 
 COMPARED = ("R@50", "mR@50", "R@100", "mR@100")
+DEGRADED_MARK = " (degraded copies)"  # after the name of a run that trained on them
+DEGRADED_NOTE = (
+    "Runs marked “degraded copies” trained on damaged photos, which resemble many of the corruptions. Their figures "
+    "do not follow Robo-SGG's protocol, and cannot be compared with its Table 1. For that, train with "
+    "--degraded-share 0, and from no run that had such copies."
+)
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,7 @@ class Robustness:
         groups = {group: [item for item in self.plan.averaged if item.group == group] for group in GROUPS}
         return {
             "run": name,
+            "degraded_copies": saw_degraded_copies(run),
             **({"upper_bound": UPPER_BOUND} if run.description.saw_test_labels else {}),
             "clean": scores[None],
             "corrupted": mean_over(self.plan.averaged),
@@ -107,6 +114,14 @@ class Robustness:
     def _bootstraps(self) -> list[Bootstrap]:
         everything = torch.ones_like(self.trials.truth.edge_type, dtype=torch.bool)
         return [Bootstrap(self.trials.truth, everything, mean_recall=mean, seed=self.seed) for mean in (False, True)]
+
+
+def saw_degraded_copies(run: Run) -> bool:
+    """Whether the run trained on degraded copies of photos, or was fine-tuned for SGDet from one that did."""
+    description = run.description
+    has_seen_photos = any(description.map_shape)
+    trainings = [description.settings, description.earlier_settings]
+    return has_seen_photos and any(settings.degraded_share > 0 for settings in trainings if settings)
 
 
 def _mean(scores: Sequence[Any]) -> Any:

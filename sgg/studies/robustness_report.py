@@ -18,7 +18,7 @@ from sgg.features.photos import photos_of
 from sgg.settings.choices import TASK_TITLES
 from sgg.studies.bootstrap import Difference
 from sgg.studies.page import Section, write_page
-from sgg.studies.robustness import COMPARED, Robustness
+from sgg.studies.robustness import COMPARED, DEGRADED_MARK, DEGRADED_NOTE, Robustness
 
 FILES = JSON, CSV, PAGE = "robustness.json", "robustness.csv", "report.html"
 SHOWN = COMPARED[:2]
@@ -28,47 +28,61 @@ Results = dict[str, Any]
 
 
 def main_tables(results: Results, keys: tuple[str, ...] = SHOWN) -> Iterator[Section]:
-    """Robo-SGG's Table 1, and beside SGDet what the detections cover."""
+    """Clean and corrupted recall, with the gains over the first run; and beside SGDet, what the detections cover."""
     runs = results["runs"]
+    header = ["run", "clean", "corrupted", "kept, %"]
+    if len(runs) > 1:
+        header += ["gain, %", "in points [95%]"]
     for task in runs[0]["clean"]:
         for key in keys:
-            rows = [[run["run"], *_kept(run, task, key), *_gain(run, task, key)] for run in runs]
-            header = ["run", "clean", "corrupted", "kept, %", "gain, %", "in points [95%]"][: 6 if len(runs) > 1 else 4]
+            rows = [[_name(run), *_kept(run, task, key), *_gain(run, task, key)] for run in runs]
             yield Section(score_title("standard", task, key), "", header, [row[: len(header)] for row in rows])
     if "sgdet" in runs[0]["clean"]:
         parts = [(images, part) for images in ("clean", "corrupted") for part in ("boxes", "pairs")]
-        rows = [[run["run"], *(run[images]["sgdet"]["coverage"][part] for images, part in parts)] for run in runs]
+        rows = [[_name(run), *(run[images]["sgdet"]["coverage"][part] for images, part in parts)] for run in runs]
         yield Section("What the detections cover, %", "", ["run", *map(" ".join, parts)], rows)
 
 
 def write_report(folder: Path, study: Robustness, results: Results) -> None:
     write_text(folder / JSON, json.dumps(results, indent=1, allow_nan=False) + "\n")
-    keys = [key for key in next(iter(results["runs"][0]["clean"].values())) if key != "coverage"]
-    rows = [
-        [run["run"], name, severity, task, *(scores[key] for key in keys)]
-        for run in results["runs"]
-        for name, by_severity in (
-            {"clean": {"": run["clean"]}, "mean": {"": run["corrupted"]}} | run["by_corruption"]
-        ).items()
-        for severity, by_task in by_severity.items()
-        for task, scores in by_task.items()
-    ]
-    write_csv(folder / CSV, ["run", "corruption", "severity", "task", *keys], rows)
-
-    severities = ", ".join(map(str, sorted({item.severity for item in study.plan.averaged})))
-    named = (
-        "mixed"
-        if any(item.name == MIXED for item in study.plan.averaged)
-        else len({item.name for item in study.plan.averaged})
-    )
-    summary = (
-        f"Recall in percent, with the graph constraint, on {len(study.trials.truth):,} images. “Corrupted” is the mean "
-        f"over {named} corruptions at severity {severities}. A gain is in "
-        "that mean, over the first run. Its interval is a paired bootstrap over images, which leaves out the luck of "
-        "training: `experiment` also draws seeds. "
-    ) + " ".join(f"{run['run']}: {run['upper_bound']}" for run in results["runs"] if "upper_bound" in run)
+    _write_table(folder / CSV, results)
     sections = [*main_tables(results, COMPARED), *_by_corruption(results), *_curves(results), _feature_maps(study)]
-    write_page(folder / PAGE, "Robustness", summary, sections)
+    write_page(folder / PAGE, "Robustness", _summary(study, results), sections)
+
+
+def _write_table(path: Path, results: Results) -> None:
+    """One row for each run, corruption, severity and task."""
+    first_scores = next(iter(results["runs"][0]["clean"].values()))
+    keys = [key for key in first_scores if key != "coverage"]
+    rows = []
+    for run in results["runs"]:
+        conditions = {"clean": {"": run["clean"]}, "mean": {"": run["corrupted"]}, **run["by_corruption"]}
+        for corruption, by_severity in conditions.items():
+            for severity, by_task in by_severity.items():
+                for task, scores in by_task.items():
+                    figures = [scores[key] for key in keys]
+                    rows.append([run["run"], corruption, severity, task, *figures, run["degraded_copies"]])
+    write_csv(path, ["run", "corruption", "severity", "task", *keys, "degraded_copies"], rows)
+
+
+def _summary(study: Robustness, results: Results) -> str:
+    severities = ", ".join(map(str, sorted({item.severity for item in study.plan.averaged})))
+    names = {item.name for item in study.plan.averaged}
+    corruptions = MIXED if MIXED in names else len(names)
+    sentences = [
+        f"Recall in percent, with the graph constraint, on {len(study.trials.truth):,} images. “Corrupted” is the mean "
+        f"over {corruptions} corruptions at severity {severities}. A gain is in that mean, over the first run. Its "
+        "interval is a paired bootstrap over images, which leaves out the luck of training: `experiment` also draws "
+        "seeds."
+    ]
+    sentences += [f"{run['run']}: {run['upper_bound']}" for run in results["runs"] if "upper_bound" in run]
+    if any(run["degraded_copies"] for run in results["runs"]):
+        sentences.append(DEGRADED_NOTE)
+    return " ".join(sentences)
+
+
+def _name(run: Results) -> str:
+    return run["run"] + DEGRADED_MARK if run["degraded_copies"] else run["run"]
 
 
 def _kept(run: Results, task: str, key: str) -> list[float | None]:
@@ -97,7 +111,7 @@ def _by_corruption(results: Results) -> Iterator[Section]:
     }
     for title, table in (("group", groups), ("corruption", singles)):
         for task in runs[0]["clean"]:
-            header = [title, *(f"{run['run']} {key}" for key in SHOWN for run in runs)]
+            header = [title, *(f"{_name(run)} {key}" for key in SHOWN for run in runs)]
             rows = [[name, *(entry[task][key] for key in SHOWN for entry in row)] for name, row in table.items()]
             yield Section(score_title("standard", task, f"by {title}"), "", header, rows)
 
@@ -115,7 +129,7 @@ def _curves(results: Results) -> Iterator[Section]:
             axes.set(title=f"{TASK_TITLES[task]} {key}", xlabel="severity (0 is clean)", xticks=[*points])
             axes.set_ylim(0, 1.08 * axes.get_ylim()[1])  # from 0, or noise would look like an effect
             axes.grid(axis="y", alpha=0.25)
-        names = [run["run"] for run in runs]
+        names = [_name(run) for run in runs]
         figure.legend(figure.axes[0].lines, names, loc="outside upper center", ncols=2, frameon=False)
         yield Section(f"{name} by severity", picture=png_of(figure))
 

@@ -160,6 +160,10 @@ class Experiment:
                 )
         return cls(file.title or path.stem, file.split, file.folds, variants, file.evaluations)
 
+    @property
+    def corrupts_images(self) -> bool:
+        return any(evaluation.corruptions for evaluation in self.evaluations.values())
+
     def only(self, names: Sequence[str]) -> dict[str, Variant]:
         """These variants, or with no names all, in the file's order."""
         wanted = {_known(name, self.variants, "--only") for name in names}

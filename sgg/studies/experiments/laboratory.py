@@ -36,6 +36,7 @@ from sgg.settings.settings import Settings
 from sgg.studies.bootstrap import Bootstrap, Difference
 from sgg.studies.experiments.file import Evaluation, Variant
 from sgg.studies.fidelity import Fidelity, capped_mean
+from sgg.studies.robustness import saw_degraded_copies
 from sgg.studies.trials import Trial, Trials, dataset_digest
 from sgg.training.batches.mixture import Mixture
 from sgg.training.batches.schedule import Schedule
@@ -62,6 +63,7 @@ class Row:
     cells: dict[str, Cell]
     minutes: float | None  # of training one seed, where no run was interrupted
     is_upper_bound: bool
+    saw_degraded_copies: bool = False
     failure: str | None = None  # why it has no cells
 
 
@@ -176,7 +178,12 @@ class Laboratory:
                     self._fill(cells[key], seed, evaluation, trials[key, seed])
         clocks = [_clock(runs[seed, False].folder.path) for seed in variant.seeds]
         timed = [json.loads(path.read_bytes()) for path in clocks if path.is_file()]
-        return Row(cells, fmean(timed) / 60 if timed else None, variant.settings.perturbation == "oracle")
+        return Row(
+            cells,
+            minutes=fmean(timed) / 60 if timed else None,
+            is_upper_bound=variant.settings.perturbation == "oracle",
+            saw_degraded_copies=any(saw_degraded_copies(run) for run in runs.values()),
+        )
 
     def _fill(self, cell: Cell, seed: int, evaluation: Evaluation, trials: list[Trial]) -> None:
         cell.hits[seed] = self.trials.hits(trials, evaluation.measure)

@@ -1,12 +1,13 @@
 """An experiment as tables, a chart and files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean, stdev
 
 from matplotlib.figure import Figure
 
 from graphs.drawing.plots import COLOURS, png_of
+from graphs.support.console import note
 from graphs.support.outputs import write_csv
 from perturb.oracle import UPPER_BOUND
 from sgg.evaluation.report import score_title
@@ -14,6 +15,7 @@ from sgg.settings.choices import TASK_TITLES
 from sgg.studies.experiments.file import Experiment
 from sgg.studies.experiments.laboratory import Cell, Row
 from sgg.studies.page import Section, write_markdown, write_page
+from sgg.studies.robustness import DEGRADED_MARK, DEGRADED_NOTE
 
 _PANELS_ACROSS = 4
 
@@ -21,7 +23,9 @@ _PANELS_ACROSS = 4
 def report_names(stem: str, experiment: Experiment, *, is_selection: bool) -> list[str]:
     """Of the Markdown, the CSV and the page. A selection of variants or seeds must not replace the whole report."""
     scored = f"{experiment.folds}-folds" if experiment.folds else experiment.split
-    name = stem + f"-{scored}" * (scored != "test") + "-selected" * is_selection
+    name = stem if scored == "test" else f"{stem}-{scored}"
+    if is_selection:
+        name += "-selected"
     return [f"{name}.{suffix}" for suffix in ("md", "csv", "html")]
 
 
@@ -29,12 +33,7 @@ def tables(experiment: Experiment, rows: dict[str, Row]) -> Iterator[Section]:
     keys = list(experiment.evaluations)
     cells = {name: [row.cells.get(key, Cell()) for key in keys] for name, row in rows.items()}
     means = [
-        [
-            name + " (upper bound)" * row.is_upper_bound + " (diverged)" * bool(row.failure),
-            len(experiment.variants[name].seeds),
-            row.minutes,
-            *map(_spread, cells[name]),
-        ]
+        [_marked(name, row, experiment), len(experiment.variants[name].seeds), row.minutes, *map(_spread, cells[name])]
         for name, row in rows.items()
     ]
     text = "Mean ± standard deviation over seeds, in percent, and one run's minutes of training with the cache filled. "
@@ -68,30 +67,57 @@ def print_experiment(experiment: Experiment, rows: dict[str, Row]) -> None:
             if at.measure == "fidelity"
             else f"{key}: {score_title('standard', at.task, at.measure)}"
         )
-        cells = {name: row.cells[key] for name, row in rows.items() if key in row.cells}
+        cells = {_marked(name, row, experiment): row.cells[key] for name, row in rows.items() if key in row.cells}
         lines = [[name, _spread(cell), cell.difference and str(cell.difference)] for name, cell in cells.items()]
         Section(title, "", ["variant", "mean", "from the baseline [95%]"], lines).print()
+    if _has_degraded_mark(experiment, rows.values()):
+        note(DEGRADED_NOTE)
 
 
 def write_report(paths: Sequence[Path], experiment: Experiment, rows: dict[str, Row], *, scored: str) -> None:
     markdown, csv, page = paths
-    lines = [
-        [
-            *(name, key, len(cell.values), fmean(cell.values.values()), _deviation(cell)),
-            *(experiment.variants[name].baseline, *(cell.difference or [None] * 3)),
-            " ".join(f"{value:.4f}" for value in cell.values.values()),
-        ]
-        for name, row in rows.items()
-        for key, cell in row.cells.items()
-        if cell.values
-    ]
-    header = ["variant", "evaluation", "seeds", "mean", "deviation", "baseline", "difference", "low", "high", "values"]
-    write_csv(csv, header, lines)
-    summary = f"On {scored}, in the standard protocol. "
-    summary += UPPER_BOUND * any(row.is_upper_bound for row in rows.values())
+    _write_table(csv, experiment, rows)
+    sentences = [f"On {scored}, in the standard protocol."]
+    if any(row.is_upper_bound for row in rows.values()):
+        sentences.append(UPPER_BOUND)
+    if _has_degraded_mark(experiment, rows.values()):
+        sentences.append(DEGRADED_NOTE)
+    summary = " ".join(sentences)
     sections = list(tables(experiment, rows))
     write_markdown(markdown, experiment.title, summary, sections)
     write_page(page, experiment.title, summary, [*sections, *_chart(experiment, rows)])
+
+
+def _write_table(path: Path, experiment: Experiment, rows: dict[str, Row]) -> None:
+    """One line for each variant and evaluation."""
+    lines = []
+    for name, row in rows.items():
+        for key, cell in row.cells.items():
+            if not cell.values:
+                continue
+            values = list(cell.values.values())
+            measured = [name, key, len(values), fmean(values), _deviation(cell)]
+            compared = [experiment.variants[name].baseline, *(cell.difference or [None] * 3)]
+            by_seed = " ".join(f"{value:.4f}" for value in values)
+            lines.append([*measured, *compared, by_seed, row.saw_degraded_copies])
+    header = ["variant", "evaluation", "seeds", "mean", "deviation", "baseline", "difference", "low", "high", "values"]
+    write_csv(path, [*header, "degraded_copies"], lines)
+
+
+def _marked(name: str, row: Row, experiment: Experiment) -> str:
+    """A variant's name, with what a reader of its figures has to know."""
+    if row.is_upper_bound:
+        name += " (upper bound)"
+    if _has_degraded_mark(experiment, [row]):
+        name += DEGRADED_MARK
+    if row.failure:
+        name += " (diverged)"
+    return name
+
+
+def _has_degraded_mark(experiment: Experiment, rows: Iterable[Row]) -> bool:
+    """Training on degraded copies is no advantage that needs a mark where only clean images are scored."""
+    return experiment.corrupts_images and any(row.saw_degraded_copies for row in rows)
 
 
 def _deviation(cell: Cell) -> float | None:
