@@ -1,5 +1,6 @@
 """The demo: the starter on a photo, then the default model on a few rendered scenes. It downloads no data."""
 
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -40,10 +41,11 @@ def run_demo(
     starter: Path | str = "starter",
 ) -> None:
     """Predict, render, train, compare and draw, in `out` or else the first free one of runs/demo, runs/demo-2, ..."""
-    names = (Path("runs", "demo" if number == 1 else f"demo-{number}") for number in count(1))
-    out = out or next(path for path in names if not path.exists())
-    require_empty_folder(out, force=force)
-    _describe_photo(run := load(starter), out / "drawings")
+    if out:
+        require_empty_folder(out, force=force)
+    run = load(starter)
+    out = out or _new_folder()
+    _describe_photo(run, out / "drawings")
 
     note(f"Rendering {images} cartoon scenes into {out / 'data'}")
     dataset = load_dataset(render_dataset(out / "data", images=images, seed=seed))
@@ -83,6 +85,18 @@ def run_demo(
         f"not what it scores on photos. docs/results.md has those figures. The drawings are in {out / 'drawings'}.",
         soft_wrap=True,
     )
+
+
+def _new_folder() -> Path:
+    """Making the folder takes its name, so two demos that start together get different ones."""
+    Path("runs").mkdir(exist_ok=True)
+    folder = Path("runs", "demo")
+    for number in count(2):
+        with suppress(FileExistsError):
+            folder.mkdir()
+            break
+        folder = Path("runs", f"demo-{number}")
+    return folder
 
 
 def _describe_photo(run: Run, folder: Path) -> None:

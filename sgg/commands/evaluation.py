@@ -21,10 +21,7 @@ from sgg.commands.options import (
     RunVectors,
     ScoredSplit,
 )
-from sgg.settings.choices import (
-    NameSource,
-    Task,
-)
+from sgg.settings.choices import NameSource, Task
 
 app = typer.Typer()
 
@@ -66,6 +63,7 @@ def evaluate(
     from graphs.support.outputs import claimed
     from perturb.corruptions import Corruption
     from sgg import load
+    from sgg.commands.inputs import model_inputs
     from sgg.devices import launch
     from sgg.evaluation.evaluate import ONE_PROCESS, REPORT
     from sgg.evaluation.report import print_scores
@@ -76,10 +74,14 @@ def evaluate(
     if report and devices > 1:
         raise InputError(ONE_PROCESS)
     damage = None if corruption is None else Corruption(corruption, severity or 5, seed)
-    dataset = load_for_scoring(data, split, images=images, without_missing_images=without_missing_images)
-    fabric = launch(device=device, devices=devices)
-    pages, files = [report / REPORT] if report else [], dataset_files(data) if report else []
-    with claimed(pages, command="evaluate", force=force, inputs=files, source=[run, *files]):
+    pages = [report / REPORT] if report else []
+    files = dataset_files(data)
+    inputs = [*files, *model_inputs([run], model=model, sources=[vectors, detector])]
+    if counts:
+        inputs += dataset_files(counts)
+    with claimed(pages, command="evaluate", force=force, inputs=inputs, source=[run, *files]):
+        dataset = load_for_scoring(data, split, images=images, without_missing_images=without_missing_images)
+        fabric = launch(device=device, devices=devices)
         scores = load(
             run,
             device=fabric.device,

@@ -26,11 +26,12 @@ def export(
     from graphs.support.outputs import claimed
     from graphs.text.name_lists import read_names
     from sgg import load
+    from sgg.commands.inputs import model_inputs
     from sgg.export import folder
     from sgg.settings.model_table import imported_model
 
     names = [read_names(path) if path else None for path in (classes, predicates)]
-    inputs = [path for path in (classes, predicates, vectors) if path]
+    inputs = [path for path in (classes, predicates) if path] + model_inputs([run], model=model, sources=[vectors])
     with claimed([out / name for name in folder.FILES], command="export", force=force, inputs=inputs):
         loaded = load(run, device="cpu", model=imported_model(model), vectors=vectors)
         folder.export(loaded.with_names(*names), out)

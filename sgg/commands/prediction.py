@@ -1,11 +1,17 @@
 """The command that predicts."""
 
+import os
+import tempfile
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from graphs.errors import InputError, raise_faults
 from graphs.support import options
+from graphs.support.files import state_of
+from graphs.support.outputs import claimed
 from sgg.commands.options import (
     BatchSize,
     ClassesFile,
@@ -20,9 +26,7 @@ from sgg.commands.options import (
     RunPath,
     RunVectors,
 )
-from sgg.settings.choices import (
-    Task,
-)
+from sgg.settings.choices import Task
 
 app = typer.Typer()
 
@@ -62,15 +66,12 @@ def predict(
     as_json: options.Json = False,
 ) -> None:
     """Predict ranked, named triplets for photos. An image that cannot be read is named, and the others go on."""
-    import os
-    import tempfile
-    from contextlib import ExitStack
-    from itertools import chain
+    # Loading the libraries and listing a large folder take long. What another command writes meanwhile must stay.
+    at_start = {path: state_of(path) for path in (out, features) if path}
 
-    from graphs.errors import InputError, raise_faults
-    from graphs.support.outputs import claimed
     from graphs.text.name_lists import read_names
     from sgg import load
+    from sgg.commands.inputs import model_inputs
     from sgg.devices import failing_together, launch
     from sgg.prediction.job import Job
     from sgg.prediction.journal import Journal
@@ -78,38 +79,55 @@ def predict(
     from sgg.prediction.predicted import Request
     from sgg.prediction.ranking import Cut
     from sgg.prediction.sources import Sources
-    from sgg.runs.folder import RunFolder
     from sgg.settings.model_table import imported_model
 
-    request = Request(Cut(top, unconstrained, threshold), bool(features))
-    is_shared = devices > 1 or "TORCHELASTIC_RUN_ID" in os.environ
-    if (resume or is_shared) and not (out or draw or features):
+    request = Request(Cut(top, unconstrained, threshold), features=features is not None)
+    has_several_processes = devices > 1 or "TORCHELASTIC_RUN_ID" in os.environ
+    if (resume or has_several_processes) and not (out or draw or features):
         raise InputError(f"{'--resume' if resume else 'work in several processes'} needs --out, --draw or --features")
-    names = [read_names(path) if path else None for path in (classes, predicates)]
-    bare = task in (None, "sgdet")
-    given = Sources.read(inputs, split=split, images=images, bare=bare, recursive=recursive, draw=draw)
-    if fabric := launch(device=device, devices=devices) if is_shared else None:
-        given = fabric.broadcast(given)  # a photo may have joined the folder meanwhile
+    class_names = read_names(classes) if classes else None
+    predicate_names = read_names(predicates) if predicates else None
+    needs_boxes = task not in (None, "sgdet")
+    sources = Sources.read(inputs, split=split, images=images, needs_boxes=needs_boxes, recursive=recursive, draw=draw)
+
+    fabric = None
+    if has_several_processes:
+        fabric = launch(device=device, devices=devices)
+        sources = fabric.broadcast(sources)  # a photo may have joined the folder meanwhile
+
     with ExitStack() as stack:
         with failing_together(fabric):
-            outputs = Outputs(given.ids, out=out, draw=draw, features=features, as_json=as_json)
-            read = chain(given.files(), filter(None, (classes, predicates)), RunFolder.find(run).path.glob("*.*"))
-            stack.enter_context(claimed(outputs.files(), command="predict", force=force, inputs=read))
-            target = outputs.target or Path(stack.enter_context(tempfile.TemporaryDirectory()), "graphs")
-            journal, kind = stack.enter_context(Journal(target)), imported_model(model)
-            chosen = fabric.device if fabric else device
+            outputs = Outputs(sources.ids, out=out, draw=draw, features=features, as_json=as_json)
+            name_lists = [path for path in (classes, predicates) if path]
+            read = [*sources.files(), *name_lists, *model_inputs([run], model=model, sources=[vectors, detector])]
+            claim = claimed(outputs.files(), command="predict", force=force, inputs=read, at_start=at_start)
+            stack.enter_context(claim)
+
+            target = outputs.target
+            if target is None:  # nothing can be resumed, but --json still waits in the journal
+                target = Path(stack.enter_context(tempfile.TemporaryDirectory()), "graphs")
+            journal = stack.enter_context(closing(Journal(target)))
+
             loaded = load(
                 run,
-                device=chosen,
+                device=fabric.device if fabric else device,
                 detector=detector,
                 reweight=reweight,
                 favour_unseen=favour_unseen,
                 debias=debias,
-                model=kind,
+                model=imported_model(model),
                 vectors=vectors,
-            )
-            loaded = loaded.with_names(*names)
-        recipe = repr((loaded.digest, detector, reweight, favour_unseen, debias, model, names, vectors))
-        job = Job(loaded, recipe, request, task, sure, batch_size)
-        faults = job.deliver(given, outputs, journal, resume=resume, fabric=fabric)
+            ).with_names(class_names, predicate_names)
+        choices = (detector, reweight, favour_unseen, debias, model, class_names, predicate_names, vectors)
+        job = Job(
+            run=loaded,
+            recipe=f"{loaded.digest} {choices!r}",
+            request=request,
+            task=task,
+            sure=sure,
+            batch_size=batch_size,
+            outputs=outputs,
+            journal=journal,
+        )
+        faults = job.deliver(sources, resume=resume, fabric=fabric)
     raise_faults(faults, "images were left out")

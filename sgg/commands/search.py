@@ -44,8 +44,14 @@ def find(
         raise InputError(f"{out}: the name must end in .html")
     if out and limit and limit > (most := LIMITS[".html"][1]):
         raise InputError(f"{out}: a page holds at most {most} graphs; lower --limit")
-    with claimed([out] if out else [], command="find", force=force, inputs=dataset_files(data)):
-        graphs, vectors_of = read_dataset(data, images=images), None
+    inputs = dataset_files(data)
+    if run:  # without one, the command does without the slow imports of the models
+        from sgg.commands.inputs import model_inputs
+
+        inputs += model_inputs([run], model=model)
+    with claimed([out] if out else [], command="find", force=force, inputs=inputs):
+        graphs = read_dataset(data, images=images)
+        vectors_of = None
         if run:
             from sgg import load
             from sgg.settings.model_table import imported_model

@@ -44,9 +44,10 @@ def robustness(
     from graphs.images.reading import require_images
     from graphs.support.outputs import claimed
     from sgg import load
+    from sgg.commands.inputs import model_inputs
     from sgg.evaluation.leaks import SEEN, unseen
     from sgg.studies.page import print_results
-    from sgg.studies.robustness import Plan, Robustness
+    from sgg.studies.robustness import DEGRADED_NOTE, Plan, Robustness
     from sgg.studies.robustness_report import FILES, PAGE, main_tables, write_report
     from sgg.studies.trials import Trials
 
@@ -54,7 +55,8 @@ def robustness(
     for name in plan.tasks:
         require_choice("--task", name, Task)
     source = dataset_files(data)
-    with claimed([out / name for name in FILES], command="robustness", force=force, inputs=source, source=source):
+    inputs = [*source, *model_inputs(runs, model=model)]
+    with claimed([out / name for name in FILES], command="robustness", force=force, inputs=inputs, source=source):
         loaded = [(str(path), load(path, device=device, model=imported_model(model))) for path in runs]
         if not task and any(run.predictor.tasks == ("sgdet",) for _, run in loaded):
             plan = replace(plan, tasks=["sgdet"])
@@ -66,6 +68,8 @@ def robustness(
         results = {"split": split, SEEN: len(whole) - len(truth), **study.measure()}
         write_report(out, study, results)
     print_results(results, main_tables(results), as_json=as_json)
+    if any(run["degraded_copies"] for run in results["runs"]):
+        note(DEGRADED_NOTE)
     note(f"wrote {out / PAGE}, with JSON and CSV beside it")
 
 
@@ -88,16 +92,17 @@ def fidelity(
     from graphs.support.files import refuse_inputs
     from graphs.support.outputs import claimed
     from sgg import load
+    from sgg.commands.inputs import model_inputs
     from sgg.studies.fidelity import Fidelity, box_fidelity
     from sgg.studies.fidelity_report import FILES, PAGE, tables, write_report
     from sgg.studies.page import print_results
 
-    files, source = [out / name for name in FILES], dataset_files(data)
-    with claimed(files, command="fidelity", force=force, inputs=source, source=source):
-        loaded, dataset = (
-            load(run, device=device, model=imported_model(model)),
-            load_for_scoring(data, split, images=images),
-        )
+    files = [out / name for name in FILES]
+    source = dataset_files(data)
+    inputs = [*source, *model_inputs([run], model=model)]
+    with claimed(files, command="fidelity", force=force, inputs=inputs, source=source):
+        loaded = load(run, device=device, model=imported_model(model))
+        dataset = load_for_scoring(data, split, images=images)
         refuse_inputs(files, dataset.image_path)
         study = Fidelity.of(loaded, dataset, split=split, seed=seed)
         results = {"split": split, **study.scores()}
@@ -134,6 +139,7 @@ def experiment(
     """Train and evaluate what an experiment lacks, and report means, spreads and intervals."""
     from graphs.datasets.loading import dataset_files, load_dataset
     from graphs.support.outputs import claimed
+    from sgg.commands.inputs import model_inputs
     from sgg.settings.settings import read_toml
     from sgg.studies.experiments.file import Experiment
     from sgg.studies.experiments.folds import Folds
@@ -147,9 +153,16 @@ def experiment(
     plan = Experiment.read(file, preset=preset, overrides=overrides, seeds=seed or ())
     plan = replace(plan, split=split or plan.split, folds=None if split else folds or plan.folds)
     names = report_names(file.stem, plan, is_selection=bool(only or seed))
-    files, source = [out / name for name in names], [file, *(part for path in data for part in dataset_files(path))]
-    with claimed(files, command="experiment", force=force, inputs=[*source, config or file], source=source):
-        variants, dataset = plan.only(only or ()), load_dataset(data[0], images=images)
+    files = [out / name for name in names]
+    source = [file, *(part for path in data for part in dataset_files(path))]
+    inputs = [*source, *model_inputs(model=model)]
+    for variant in plan.variants.values():
+        inputs += variant.settings.local_sources().values()
+    if config:
+        inputs.append(config)
+    with claimed(files, command="experiment", force=force, inputs=inputs, source=source):
+        variants = plan.only(only or ())
+        dataset = load_dataset(data[0], images=images)
         others = list(map(load_dataset, data[1:]))
         laboratory = (
             Folds(dataset, out, count=plan.folds, others=others, device=device)

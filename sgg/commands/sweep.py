@@ -33,6 +33,7 @@ def sweep(
 ) -> None:
     """Compare Rand, Neigh and GraphN at each α by hit rate and plausibility, without training."""
     from graphs.datasets.loading import dataset_files, load_dataset
+    from graphs.support.files import refuse_inputs
     from graphs.support.outputs import claimed
     from graphs.text.word_vectors import embed_names
     from plausibility.language_model import LanguageModel
@@ -41,9 +42,12 @@ def sweep(
     from sgg.sweep.measure import measure_hit_rates, measure_plausibility
     from sgg.sweep.report import FILES, print_sweep, write_sweep
 
-    files, source = [out / name for name in FILES], dataset_files(data)
-    with claimed(files, command="sweep", force=force, inputs=[vectors, *source], source=source):
+    files = [out / name for name in FILES]
+    source = dataset_files(data)
+    inputs = [*source, options.source_path(vectors), Path(model)]
+    with claimed(files, command="sweep", force=force, inputs=inputs, source=source):
         dataset = load_dataset(data).require_labels().with_true_labels()
+        refuse_inputs(files, dataset.image_path)
         dataset.require_split("train")
         test = dataset.require_split("test")
         embedded = embed_names(dataset.vocabulary.objects, vectors)

@@ -1,26 +1,24 @@
 """Commands that train."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from graphs.errors import InputError
 from graphs.support import options
+from graphs.support.files import refuse_inputs
 from perturb.methods import Method
-from sgg.commands.options import (
-    DetectorOption,
-    DeviceOption,
-    Devices,
-)
-from sgg.settings.choices import (
-    DETR,
-    Augment,
-    Loss,
-    Norm,
-    Preset,
-    Resample,
-    TrainedTask,
-)
+from sgg.commands.options import DetectorOption, DeviceOption, Devices
+from sgg.settings.choices import DETR, Augment, Loss, Norm, Preset, Resample, TrainedTask
+
+if TYPE_CHECKING:
+    from sgg.runs.folder import RunFolder
+    from sgg.settings.settings import Settings
+
+_DESCRIPTION = "run.json"
+_RUN_FILES = (_DESCRIPTION, "thresholds.json", "metrics.jsonl", "*.safetensors")  # what `train --force` replaces
 
 app = typer.Typer()
 
@@ -50,7 +48,8 @@ def train(
         Path | None, typer.Option("--from", metavar="RUN", help="Fine-tune this run, or `starter`, with its settings.")
     ] = None,
     config: Annotated[
-        Path | None, typer.Option(metavar="FILE.toml|RUN", help="Settings that change the preset, or a run's.")
+        Path | None,
+        typer.Option(metavar="FILE.toml|RUN", help="Settings that change the preset; or a run, or its run.json."),
     ] = None,
     model: Annotated[str | None, typer.Option(help="A name of docs/models.md, or MODULE:CLASS.")] = None,
     task: Annotated[TrainedTask | None, typer.Option(help="`sgdet` fine-tunes --from on detected boxes.")] = None,
@@ -78,43 +77,93 @@ def train(
 ) -> None:
     """Train a model. Options change the settings of --config, which change those of the preset or of --from."""
     import sgg
-    from graphs import InputError, load_dataset
+    from graphs.datasets.loading import dataset_files, load_dataset
+    from sgg.commands.inputs import model_inputs
     from sgg.runs.folder import RunFolder
     from sgg.settings.model_table import imported_model
-    from sgg.settings.settings import LOCAL, read_toml
+    from sgg.settings.settings import read_toml
 
     imported_model(model)
+    config_run = _run_named_by(config) if config else None
     if preset and start_from:
         raise InputError("--from brings its own settings, so it takes no --preset")
-    settings = sgg.PRESETS[preset or "default"]
-    if resume and RunFolder(out).exists() and preset is None:
+    if preset and config_run:
+        raise InputError("--config names a run, which brings its own settings, so it takes no --preset")
+
+    goes_on = resume and RunFolder(out).exists()
+    if config_run:
+        settings = config_run.description().settings
+    elif goes_on and preset is None:
         settings = RunFolder(out).description().settings
     elif start_from:
         settings = RunFolder.find(start_from).description().handed_down
-    if config and RunFolder.find(config).exists():
-        if preset:
-            raise InputError("--config names a run, which brings its own settings, so it takes no --preset")
-        settings, config = RunFolder.find(config).description().settings, None
-    given = {
-        **{"model": model, "task": task, "augment": augment, "fraction": fraction, "top_k": top_k, "alpha": alpha},
-        **{"resample": resample, "norm": norm, "lee": lee, "loss": loss, "backbone": backbone, "detector": detector},
-        **{"swap": swap, "degraded_share": degraded_share, "vectors": vectors, "epochs": epochs, "seed": seed},
+    else:
+        settings = sgg.PRESETS[preset or "default"]
+
+    layers = {}
+    if config and not config_run:
+        layers[str(config)] = read_toml(config)
+    values = {
+        "model": model,
+        "task": task,
+        "augment": augment,
+        "swap": swap,
+        "fraction": fraction,
+        "top_k": top_k,
+        "alpha": alpha,
+        "degraded_share": degraded_share,
+        "resample": resample,
+        "norm": norm,
+        "lee": lee,
+        "loss": loss,
+        "backbone": backbone,
+        "detector": detector,
+        "vectors": vectors,
+        "epochs": epochs,
+        "seed": seed,
     }
-    given = {name: value for name, value in given.items() if value is not None}
-    settings = settings.layered({str(config): read_toml(config) if config else {}, "options": given})
-    if fraction is not None and settings.augment == "labels":
-        settings = settings.updated({"label_swaps": fraction}, source="--fraction")
-    if not (start_from or resume) and (
-        local := [name for name in ("vectors", "backbone", "detector") if getattr(settings, name).startswith(LOCAL)]
-    ):
-        raise InputError(f"--config: that run's {local[0]} was a file or folder of its own; name it with --{local[0]}")
+    layers["options"] = {name: value for name, value in values.items() if value is not None}
+    settings = settings.layered(layers)
+    if not (start_from or resume):
+        _require_named_sources(settings)
+
+    if force and not goes_on:
+        inputs = [*model_inputs([start_from], model=model), *settings.local_sources().values()]
+        inputs += [file for path in data for file in dataset_files(path)]
+        if config:
+            inputs.append(config)
+        _refuse_replacing(inputs, out)
     datasets = [
-        load_dataset(path, images=images if path is data[0] else None, without_missing_images=without_missing_images)
-        for path in data
+        load_dataset(path, images=images if number == 0 else None, without_missing_images=without_missing_images)
+        for number, path in enumerate(data)
     ]
     sgg.train(
         datasets, out, settings, start_from=start_from, resume=resume, device=device, devices=devices, force=force
     )
+
+
+def _run_named_by(config: Path) -> "RunFolder | None":
+    """The run whose folder or run.json `--config` names, if it does."""
+    from sgg.runs.folder import RunFolder
+
+    folder = RunFolder(config.parent) if config.name == _DESCRIPTION else RunFolder.find(config)
+    return folder if folder.exists() else None
+
+
+def _require_named_sources(settings: "Settings") -> None:
+    """A run's settings do not say where its local sources lay, so a new run needs them named again."""
+    from sgg.settings.settings import LOCAL, SOURCES
+
+    for name in SOURCES:
+        if getattr(settings, name).startswith(LOCAL):
+            raise InputError(f"--config: that run's {name} was a file or folder of its own; name it with --{name}")
+
+
+def _refuse_replacing(inputs: Iterable[Path], out: Path) -> None:
+    """Refuse a new run in `out` that would replace one of these files, or a file in one of these folders."""
+    replaced = [file for pattern in _RUN_FILES for file in out.glob(pattern)]
+    for path in inputs:
+        refuse_inputs(replaced, path.iterdir() if path.is_dir() else [path])
 
 
 @app.command()

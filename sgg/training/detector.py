@@ -1,6 +1,7 @@
 """Fine-tuning a Hugging Face detector on a dataset's own classes."""
 
 import json
+import math
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,8 +18,9 @@ from graphs.datasets.splits import with_splits, with_validation
 from graphs.errors import InputError
 from graphs.images.reading import read_image, require_images
 from graphs.support.console import note, progress
-from graphs.support.files import PARTIAL, refuse_inputs, require_empty_folder, write_text
+from graphs.support.files import PARTIAL, atomic, refuse_inputs, require_empty_folder, write_text
 from graphs.support.hub import loading
+from graphs.support.outputs import claimed
 from sgg.data.proposals import overlapping, with_detections
 from sgg.devices import pick_device
 from sgg.features.detector import best_boxes, detector_input, detector_pixels, renamed_head
@@ -28,7 +30,11 @@ from sgg.settings.choices import DETR, Device
 from sgg.training.step import warm_cosine
 
 BATCH_SIZE = 4
-HEAD_RATE_FACTOR, BACKBONE_RATE_FACTOR = 30, 0.1
+HEAD_RATE_FACTOR = 30
+BACKBONE_RATE_FACTOR = 0.1
+_CONFIG = "config.json"
+_METRICS = "metrics.jsonl"
+_FILES = ("model.safetensors", "preprocessor_config.json", _CONFIG, _METRICS)
 _CLASS_HEADS = ("class", "score_head")  # in the names of DETR's, YOLOS's and RT-DETR's
 
 
@@ -56,35 +62,52 @@ def train_detector(
     refuse_inputs([out], [detector])
     if not (epochs >= 1 and side >= 32 and 0 < learning_rate < 1):
         raise InputError("epochs must be at least 1, side at least 32, and the learning rate between 0 and 1")
+    files = [out / name for name in _FILES]
+    refuse_inputs(files, [*Path(detector).glob("*"), dataset.source])
+    with claimed(files, command="train-detector", force=force):
+        seen = _graphs_to_learn_from(dataset)
+        place = pick_device(device)
+        with torch.random.fork_rng(devices=[place] if place.type == "cuda" else []):
+            torch.manual_seed(seed)
+            pupil = _Pupil.of(Pretrained(detector), seen.vocabulary.objects, side, place)
+            _fit(pupil, pupil.optimiser(learning_rate, train_backbone), seen, epochs, out)
+
+
+def _graphs_to_learn_from(dataset: GraphSet) -> GraphSet:
+    """The training and validation graphs, checked, and without boxes that have no area."""
     seen = with_validation(with_splits(dataset)).in_split("train", "val").require_labels()
     seen = with_usable_images(require_images(seen.in_vocabulary(seen.used_vocabulary()), "which a detector needs"))
     seen = seen.with_objects(area(seen.unit_boxes) > 0)
-    training, validation = seen.require_split("train"), seen.in_split("val")
-    if not len(training.y):
+    if not len(seen.require_split("train").y):
         raise InputError(f"{dataset.source}: the training split has no box to learn from")
     require_decodable(seen.image_path)
+    return seen
 
-    place = pick_device(device)
-    with torch.random.fork_rng(devices=[place] if place.type == "cuda" else []):
-        torch.manual_seed(seed)
-        pupil = _Pupil.of(Pretrained(detector), seen.vocabulary.objects, side, place)
-        optimiser = pupil.optimiser(learning_rate, train_backbone)
-        steps = epochs * -(-len(training) // BATCH_SIZE)
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: warm_cosine((step + 0.5) / steps))
-        history: list[dict[str, Any]] = []
-        for epoch in range(epochs + 1):  # epoch 0 measures the untrained head
-            loss = pupil.learn(training, optimiser, schedule, f"Epoch {epoch}/{epochs}") if epoch else None
-            record = {"epoch": epoch, "loss": loss, **pupil.recall(validation)}
-            is_best = all(record["named"] >= earlier["named"] for earlier in history[1:])
-            history.append(record | {"kept": is_best and epoch > 0})
-            if history[-1]["kept"]:
-                pupil.save(out)
-            if epoch:
-                write_text(out / "metrics.jsonl", "".join(json.dumps(line) + "\n" for line in history))
-            note(
-                f"epoch {epoch}/{epochs}: {f'loss {loss:.2f}' if epoch else 'untrained'}, val boxes covered "
-                f"{record['covered']:.1f}%, also named {record['named']:.1f}%{', kept' * history[-1]['kept']}"
-            )
+
+def _fit(pupil: "_Pupil", optimiser: torch.optim.Optimizer, seen: GraphSet, epochs: int, out: Path) -> None:
+    """Train, and save each epoch that names at least as many validation objects as all before it."""
+    training = seen.in_split("train")
+    validation = seen.in_split("val")
+    steps = epochs * math.ceil(len(training) / BATCH_SIZE)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: warm_cosine((step + 0.5) / steps))
+    history: list[dict[str, Any]] = [{"epoch": 0, "loss": None, **pupil.recall(validation), "kept": False}]
+    note(_summary(history[0], epochs))
+    for epoch in range(1, epochs + 1):
+        loss = pupil.learn(training, optimiser, schedule, f"Epoch {epoch}/{epochs}")
+        record = {"epoch": epoch, "loss": loss, **pupil.recall(validation)}
+        record["kept"] = all(record["named"] >= earlier["named"] for earlier in history[1:])
+        history.append(record)
+        if record["kept"]:
+            pupil.save(out)
+        write_text(out / _METRICS, "".join(json.dumps(line) + "\n" for line in history))
+        note(_summary(record, epochs))
+
+
+def _summary(record: dict[str, Any], epochs: int) -> str:
+    loss = "untrained" if record["loss"] is None else f"loss {record['loss']:.2f}"
+    recall = f"val boxes covered {record['covered']:.1f}%, also named {record['named']:.1f}%"
+    kept = ", kept" if record["kept"] else ""
+    return f"epoch {record['epoch']}/{epochs}: {loss}, {recall}{kept}"
 
 
 @dataclass
@@ -164,12 +187,14 @@ class _Pupil:
     def save(self, out: Path) -> None:
         """Each file is replaced whole; config.json, which makes the folder a model, comes last."""
         out.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=out) as scratch, loading(str(out)):
-            self.network.save_pretrained(scratch)
-            self.processor.save_pretrained(scratch)
-            for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == "config.json"):
-                file.chmod(Path(scratch, "config.json").stat().st_mode)  # safetensors leaves a file to its owner
-                file.replace(out / file.name)
+        with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=out) as draft, loading(str(out)):
+            self.network.save_pretrained(draft)
+            self.processor.save_pretrained(draft)
+            usual_mode = Path(draft, _CONFIG).stat().st_mode
+            for file in sorted(Path(draft).iterdir(), key=lambda file: file.name == _CONFIG):
+                file.chmod(usual_mode)  # safetensors leaves a file to its owner
+                with atomic(out / file.name) as scratch:
+                    file.replace(scratch)
 
 
 def _backbone_names(network: Any) -> set[str]:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -12,8 +13,10 @@ from PIL import Image
 
 import sgg
 from graphs import read_graphs
+from graphs.support.files import PLACERS
 from sgg.prediction import job
 from sgg.prediction.outputs import Outputs
+from sgg.prediction.sources import Sources
 
 RUN = Path(sgg.__file__).parents[1] / "run.py"
 IDS = ["a", "b", "2023/a", "2023/may/c", "2024/d"]
@@ -31,7 +34,7 @@ def photos(toy, tmp_path, monkeypatch):
 def predict(cli, full_run, monkeypatch):
     """Gives the outcome and the ids that were predicted. `stop` interrupts it after so many."""
 
-    def call(*options, stop=None):
+    def call(*options, stop=None, folder="photos"):
         done, plain = [], Outputs.show
 
         def show(outputs, row, graph, **options):
@@ -42,7 +45,7 @@ def predict(cli, full_run, monkeypatch):
 
         with monkeypatch.context() as patch:
             patch.setattr(Outputs, "show", show)
-            return cli("predict", full_run, "photos", "--recursive", "--batch-size", 1, *options), done
+            return cli("predict", full_run, folder, "--recursive", "--batch-size", 1, *options), done
 
     return call
 
@@ -109,6 +112,91 @@ def test_other_options_reuse_nothing_and_a_forgotten_resume_loses_nothing(predic
     assert "--resume would take up" in predict("--out", "out.jsonl", stop=1)[0].err
 
     assert predict("--out", "out.jsonl", "--resume")[1] == IDS[3:]
+
+
+@pytest.mark.parametrize(
+    ("folder", "options"), [("photos/2024", ["--resume"]), ("photos/2023", []), ("photos", ["--top", 3])]
+)
+def test_another_command_on_the_output_leaves_a_stopped_one_its_graphs(folder, options, predict):
+    predict("--out", "out.jsonl", stop=3)
+    (journal,) = Path().glob(".partial-*")
+
+    outcome, _ = predict("--out", "out.jsonl", *options, folder=folder)
+
+    assert (outcome.status, journal.name in outcome.err) == (0, True)
+    assert predict("--out", "out.jsonl", "--resume")[1] == IDS[3:]
+    assert not list(Path().glob(".partial-*"))
+
+
+def test_a_fresh_start_that_does_all_of_a_stopped_command_s_work_clears_up(predict, toy):
+    predict("--out", "out.jsonl", stop=3)
+    Image.open(toy.image_path[9]).save("photos/a.jpg")
+
+    assert predict("--out", "out.jsonl")[1] == IDS
+    assert not list(Path().glob(".partial-*"))
+
+
+@pytest.mark.parametrize(("owner", "step"), [(Sources, "read"), (Outputs, "finish")])
+def test_of_two_commands_on_one_output_the_later_one_replaces_nothing(owner, step, predict, cli, full_run, monkeypatch):
+    other = "predict", full_run, "photos/2024", "--out", "out.jsonl"
+    plain = getattr(owner, step)
+
+    def after_the_other_command(*arguments, **options):
+        monkeypatch.setattr(owner, step, plain)
+        with patch.dict(PLACERS):  # which another process would not share
+            assert cli(*other).status == 0
+        return plain(*arguments, **options)
+
+    monkeypatch.setattr(owner, step, after_the_other_command)
+    outcome, _ = predict("--out", "out.jsonl", "--force")
+
+    assert (outcome.status, "while this command ran" in outcome.err, "wrote" in outcome.err) == (2, True, False)
+    assert read_graphs("out.jsonl").image_id == ["d"]
+    assert [read_graphs(path).image_id for path in Path().glob("new-*.jsonl")] == ([IDS] if step == "finish" else [])
+
+
+def test_the_drawings_of_earlier_commands_are_no_photos(predict, cli):
+    predict("--out", "first.jsonl", "--draw", "photos/drawn", folder="photos/2024")
+    assert cli("inspect", "first.jsonl", "--out", "photos/look.png").status == 0
+    assert cli("corrupt", "photos/a.jpg", "photos/drawn/fog.png", "--corruption", "fog").status == 0
+
+    outcome, done = predict()
+
+    assert done == [*IDS, "drawn/fog"]
+    assert "drawings of an earlier command, 'd.png'" in outcome.err
+
+
+def test_its_own_empty_graphs_do_not_make_a_folder_a_dataset(predict):
+    options = "--out", "photos/graphs.jsonl", "--sure", "--threshold", 1
+    predict(*options)
+    assert len(read_graphs("photos/graphs.jsonl").y) == 0
+    Image.open("photos/a.jpg").save("photos/2024/e.png")
+
+    assert predict(*options)[1] == [*IDS, "2024/e"]
+
+
+@pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="it reads the open files from /proc")
+def test_no_file_is_renamed_or_deleted_while_it_is_open_as_windows_demands(predict, monkeypatch):
+    touched, still_open = [], []
+
+    def checked(plain):
+        def call(*paths, **options):
+            is_open = {link.resolve() for link in Path("/proc/self/fd").iterdir()}
+            touched.extend(paths)
+            still_open.extend(path for path in paths if Path(path).resolve() in is_open)
+            return plain(*paths, **options)
+
+        return call
+
+    for name in ("replace", "rename", "unlink"):
+        monkeypatch.setattr(Path, name, checked(getattr(Path, name)))
+    files = "--out", "out.jsonl", "--features", "out.npz", "--draw", "drawn", "--resume"
+    predict(*files, folder="photos/2024")
+    predict(*files, stop=1, folder="photos/2023")
+
+    assert predict(*files, folder="photos/2023")[0].status == 0
+    assert {Path("out.jsonl"), Path("out.npz")} <= set(touched)
+    assert still_open == []
 
 
 @pytest.mark.parametrize(
