@@ -2,12 +2,14 @@
 
 import gzip
 import logging
+import os
 import re
 import sys
 import zlib
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Sequence
 from contextlib import redirect_stdout
+from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 
@@ -18,11 +20,16 @@ from torch.nn.functional import normalize
 
 from graphs.errors import InputError
 from graphs.support.console import note, some
-from graphs.support.hub import pretrained
+from graphs.support.hub import PUBLISHED
+from graphs.text.text_encoder import encode
 
-_KINDS = "--vectors takes a gensim-data name, a GloVe or word2vec file, or hf:MODEL (such as hf:{})".format(
-    "sentence-transformers/all-MiniLM-L6-v2"
+_KINDS = (
+    "--vectors takes a gensim-data name, a GloVe or word2vec file, "
+    "or hf:MODEL (such as hf:sentence-transformers/all-MiniLM-L6-v2)"
 )
+_LONGEST_LINE = 2**20  # in bytes; a binary file may have no line break at all
+_NO_GENSIM = "the package gensim, which is not installed (it comes with sgg-pyg up to Python 3.13)"
+_GENSIM_DATA = "https://github.com/RaRe-Technologies/gensim-data/releases/download"
 
 
 def embed_names(names: Sequence[str], source: str, *, optional: Sequence[str] = ()) -> Tensor:
@@ -30,19 +37,28 @@ def embed_names(names: Sequence[str], source: str, *, optional: Sequence[str] = 
 
     Args:
         source: A gensim-data name, a GloVe or word2vec file (text or binary, gzipped or not), or `hf:MODEL`.
+            After the prefix `PUBLISHED`, a name is never taken for a file or folder.
         optional: Further names, whose rows follow. They are not reported.
     """
     phrases = [re.sub(r"[-_\s]+", " ", name.lower()).split() for name in (*names, *optional)]
+    prefix = PUBLISHED if source.startswith(PUBLISHED) else ""
+    source = source.removeprefix(PUBLISHED)
     if source.startswith("hf:"):
-        return normalize(_encode([" ".join(words) for words in phrases], source.removeprefix("hf:")))
-    table, size = _read_vectors(_find(source), set(chain.from_iterable(phrases)))
+        texts = [" ".join(words) for words in phrases]
+        return normalize(encode(texts, prefix + source.removeprefix("hf:")))
+
+    is_file = not prefix and Path(source).is_file()
+    path = Path(source) if is_file else _from_gensim_data(source)
+    table, size = _read_vectors(path, set(chain.from_iterable(phrases)))
     vectors = torch.zeros(len(phrases), size)
     for row, words in enumerate(phrases):
-        if known := [table[word] for word in words if word in table]:
+        known = [table[word] for word in words if word in table]
+        if known:
             vectors[row] = torch.from_numpy(np.stack(known)).mean(dim=0)
     if not vectors.isfinite().all():
         raise InputError(f"{source}: a vector holds NaN or infinity")
-    if unknown := [name for name, vector in zip(names, vectors, strict=False) if not vector.any()]:
+    unknown = [name for name, vector in zip(names, vectors, strict=False) if not vector.any()]
+    if unknown:
         note(f"{source} knows no word of {some(unknown)}")
     return normalize(vectors)
 
@@ -62,16 +78,20 @@ def nearest_classes(vectors: Tensor, count: int) -> Tensor:
     return torch.cat(nearest)
 
 
-def _find(source: str) -> Path:
-    if Path(source).is_file():
-        return Path(source)
+def _from_gensim_data(source: str) -> Path:
+    """The file of a gensim-data name, which gensim downloads at its first use."""
     if not re.fullmatch(r"[\w-]+", source):
         raise InputError(f"{source}: no such file; {_KINDS}")
-    from gensim import downloader
-
-    downloaded = Path(downloader.BASE_DIR, source, f"{source}.gz")
+    downloaded = _gensim_folder() / source / f"{source}.gz"
     if downloaded.is_file():  # gensim would ask the network for its index even then
         return downloaded
+    if find_spec("gensim") is None:
+        raise InputError(
+            f"downloading the word vectors {source!r} needs {_NO_GENSIM}. "
+            f"Save {_GENSIM_DATA}/{source}/{source}.gz as {downloaded}, or choose others: {_KINDS}"
+        )
+    from gensim import downloader
+
     logging.getLogger(downloader.__name__).setLevel(logging.CRITICAL)  # it logs a traceback when offline
     try:
         with redirect_stdout(sys.stderr):  # its progress bar
@@ -80,26 +100,44 @@ def _find(source: str) -> Path:
         raise InputError(f"cannot download the word vectors {source!r} ({error}); {_KINDS}") from None
 
 
+def _gensim_folder() -> Path:
+    """Where gensim keeps its downloads, or would keep them if it were installed."""
+    if find_spec("gensim") is None:
+        return Path(os.environ.get("GENSIM_DATA_DIR", Path.home() / "gensim-data"))
+    from gensim import downloader
+
+    return Path(downloader.BASE_DIR)
+
+
 def _read_vectors(path: Path, words: set[str]) -> tuple[dict[str, np.ndarray], int]:
     """The vectors of those `words` that the file has, and their length."""
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-            lines = (line for line in iter(lambda: file.readline(2**20), b"") if not line.isspace())
-            first, second = next(lines, b"").removeprefix(BOM_UTF8), next(lines, b"")
+            lines = (line for line in iter(lambda: file.readline(_LONGEST_LINE), b"") if not line.isspace())
+            first = next(lines, b"").removeprefix(BOM_UTF8)
+            second = next(lines, b"")
             header = first.split()
-            if len(header) != 2 or not all(field.isdigit() for field in header):  # GloVe
+            if len(header) != 2 or not all(field.isdigit() for field in header):  # GloVe has no header
                 size = len(header) - 1
                 return _read_rows(chain(filter(None, [first, second]), lines), words, size), size
             count, size = map(int, header)
-            if len(fields := second.split()) == size + 1 and b"".join(fields[1:]).isascii():
+            fields = second.split()
+            if len(fields) == size + 1 and b"".join(fields[1:]).isascii():  # word2vec as text
                 return _read_rows(chain([second], lines), words, size, count=count), size
-
-        from gensim.models import KeyedVectors
-
-        table = KeyedVectors.load_word2vec_format(str(path), binary=True)
-        return {word: table[word] for word in words if word in table}, size
+        return _read_binary(path, words), size
+    except InputError:
+        raise
     except (ValueError, EOFError, OSError, zlib.error) as error:
         raise InputError(f"{path}: not a whole GloVe or word2vec file ({error!s:.100})") from None
+
+
+def _read_binary(path: Path, words: set[str]) -> dict[str, np.ndarray]:
+    if find_spec("gensim") is None:
+        raise InputError(f"{path}: not a whole GloVe or word2vec file in text, and a binary one needs {_NO_GENSIM}")
+    from gensim.models import KeyedVectors
+
+    table = KeyedVectors.load_word2vec_format(str(path), binary=True)
+    return {word: table[word] for word in words if word in table}
 
 
 def _read_rows(
@@ -108,7 +146,8 @@ def _read_rows(
     """Only the rows that are wanted are parsed: gensim would parse all 400,000 of GloVe's."""
     if size < 1:
         raise ValueError("it starts with no vector")
-    wanted, row = {word.encode() for word in words}, 0
+    wanted = {word.encode() for word in words}
+    row = 0
     vectors: dict[str, np.ndarray] = {}
     for row, line in enumerate(lines, start=1):
         if line.count(b" ") + line.count(b"\t") < size:
@@ -121,16 +160,3 @@ def _read_rows(
     if count is not None and row < count:
         raise ValueError(f"it has {row:,} of the {count:,} vectors that its first line announces")
     return vectors
-
-
-def _encode(phrases: list[str], model_name: str) -> Tensor:
-    from transformers import AutoModel, AutoTokenizer
-
-    tokenizer, model = pretrained(AutoTokenizer, model_name), pretrained(AutoModel, model_name)
-    vectors = []
-    for start in range(0, len(phrases), 256):
-        tokens = tokenizer(phrases[start : start + 256], padding=True, truncation=True, return_tensors="pt")
-        with torch.no_grad():
-            states = model(**tokens).last_hidden_state  # [phrases, tokens, D]
-        vectors.append((states * tokens["attention_mask"][..., None]).sum(dim=1))
-    return torch.cat(vectors).float()

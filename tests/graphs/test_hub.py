@@ -4,6 +4,7 @@ from unittest.mock import Mock
 import pytest
 from huggingface_hub.utils import hf_raise_for_status
 from transformers import AutoModel
+from transformers.utils import logging
 from transformers.utils.hub import httpx
 
 from graphs.errors import InputError
@@ -19,7 +20,7 @@ def answer(code):
 
 
 @pytest.mark.parametrize(("code", "cause"), [("GatedRepo", "it is gated"), ("RepoNotFound", "check its spelling")])
-def test_a_refusal_gives_its_cause_also_when_transformers_wraps_it(code, cause):
+def test_a_refusal_gives_its_cause_also_when_transformers_wraps_it(code, cause, tmp_path):
     def wrapped(*_, **__):
         try:
             answer(code)
@@ -29,12 +30,15 @@ def test_a_refusal_gives_its_cause_also_when_transformers_wraps_it(code, cause):
     with pytest.raises(InputError, match=cause), loading("some/model"):
         answer(code)
     with pytest.raises(InputError, match=cause):
-        pretrained(Mock(from_pretrained=wrapped), "some/model")
+        pretrained(Mock(__name__="Model", from_pretrained=wrapped), str(tmp_path))
 
 
 def test_a_time_out_is_a_message():
-    with pytest.raises(InputError, match=r"'some/model': the connection .* failed \(ReadTimeout"):
-        pretrained(Mock(from_pretrained=Mock(side_effect=httpx.ReadTimeout(""))), "some/model")
+    with (
+        pytest.raises(InputError, match=r"'some/model': the connection .* failed \(ReadTimeout"),
+        loading("some/model"),
+    ):
+        raise httpx.ReadTimeout("")
 
 
 @pytest.mark.parametrize(
@@ -50,3 +54,16 @@ def test_a_model_s_own_code_is_neither_run_nor_offered(tmp_path, monkeypatch, lo
         load(str(tmp_path))
 
     assert (asked.called, (tmp_path / "ran").exists()) == (False, False)
+
+
+def test_transformers_stays_quiet_until_the_last_of_overlapping_loads_ends():
+    before = logging.get_verbosity()
+    first, second = loading("a/model"), loading("another/model")
+
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    meanwhile = logging.get_verbosity()
+    second.__exit__(None, None, None)
+
+    assert (meanwhile, logging.get_verbosity()) == (logging.ERROR, before)

@@ -3,6 +3,9 @@ import hashlib
 import io
 import json
 import struct
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest.mock import Mock
 from urllib.error import URLError
@@ -12,6 +15,7 @@ import torch
 from torch.nn.functional import normalize
 
 from graphs.errors import InputError
+from graphs.support.hub import PUBLISHED
 from graphs.text.word_vectors import embed_names, nearest_classes
 
 TABLE = {"traffic": (2.0, 0.0), "light": (0.0, 2.0), "café": (-3.0, 4.0)}
@@ -32,6 +36,8 @@ FILES = {
 @pytest.mark.parametrize("zipped", [False, True])
 @pytest.mark.parametrize("kind", FILES)
 def test_every_kind_of_file_gives_the_same_vectors(tmp_path, capsys, kind, zipped):
+    if kind == "binary":
+        pytest.importorskip("gensim")
     path = tmp_path / ("vectors.gz" if zipped else "vectors")
     path.write_bytes(gzip.compress(FILES[kind]) if zipped else FILES[kind])
 
@@ -67,10 +73,10 @@ def test_nan_and_a_missing_file_are_refused(tmp_path):
 
 
 def test_real_glove_reads_as_gensim_reads_it(real_data):
-    from gensim.models import KeyedVectors
+    models = pytest.importorskip("gensim.models")
 
     path = str(real_data / "glove.6B.200d.subset.txt")
-    table = KeyedVectors.load_word2vec_format(path, no_header=True)
+    table = models.KeyedVectors.load_word2vec_format(path, no_header=True)
     words = [word for word in table.index_to_key if word.isalpha()]
 
     torch.testing.assert_close(embed_names(words, path), normalize(torch.from_numpy(table[words])))
@@ -79,7 +85,7 @@ def test_real_glove_reads_as_gensim_reads_it(real_data):
 @pytest.fixture
 def downloader(tmp_path, monkeypatch):
     """gensim's downloader, with a folder of its own and no network."""
-    from gensim import downloader
+    downloader = pytest.importorskip("gensim.downloader")
 
     monkeypatch.setattr(downloader, "BASE_DIR", str(tmp_path / "gensim-data"))
     monkeypatch.setattr(downloader, "urlopen", Mock(side_effect=URLError("offline")))
@@ -107,14 +113,57 @@ def test_a_failed_download_names_the_other_kinds(downloader):
         embed_names(NAMES, "tiny-2")
 
 
-def test_a_text_encoder_embeds_each_name_whatever_its_company(tmp_path):
-    from transformers import BertConfig, BertModel, BertTokenizer
+def test_without_gensim_the_message_says_where_to_save_the_file_which_is_then_read(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gensim", None)
+    monkeypatch.setenv("GENSIM_DATA_DIR", str(tmp_path))
 
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "traffic", "light", "sock"]
-    BertTokenizer(vocab={word: number for number, word in enumerate(words)}).save_pretrained(tmp_path)
-    torch.manual_seed(0)
-    config = BertConfig(vocab_size=8, hidden_size=8, num_hidden_layers=1, num_attention_heads=1, intermediate_size=8)
-    BertModel(config).save_pretrained(tmp_path)
+    with pytest.raises(InputError, match=r"needs the package gensim.* Save https://\S+/tiny-2/tiny-2.gz as") as refusal:
+        embed_names(NAMES, "tiny-2")
+    path = Path(str(refusal.value).partition(".gz as ")[2].partition(", or ")[0])
+    path.parent.mkdir()
+    path.write_bytes(gzip.compress(FILES["word2vec"]))
+    torch.testing.assert_close(embed_names(NAMES, "tiny-2"), EXPECTED)
+
+    path.write_bytes(gzip.compress(BINARY))
+    with pytest.raises(InputError, match="a binary one needs the package gensim"):
+        embed_names(NAMES, "tiny-2")
+
+
+def test_a_published_name_is_not_taken_for_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("secret.txt").write_bytes(GLOVE)
+
+    with pytest.raises(InputError, match="no such file"):
+        embed_names(NAMES, PUBLISHED + "secret.txt")
+
+
+def test_a_text_encoder_is_loaded_once_for_many_threads_and_again_when_it_changes(tmp_path, save_bert, monkeypatch):
+    from transformers import AutoModel, BertTokenizer
+
+    save_bert(tmp_path)
+    monkeypatch.setattr(AutoModel, "from_pretrained", load := Mock(wraps=AutoModel.from_pretrained))
+    tokenize = BertTokenizer.__call__
+    inside, crowds = [], []
+
+    def slowly(*arguments, **options):
+        inside.append(None)
+        time.sleep(0.01)
+        crowds.append(len(inside))
+        inside.pop()
+        return tokenize(*arguments, **options)
+
+    monkeypatch.setattr(BertTokenizer, "__call__", slowly)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda count: embed_names(["sock"] * count, f"hf:{tmp_path}")[0], range(1, 9)))
+
+    assert (load.call_count, max(crowds)) == (1, 1)
+    torch.testing.assert_close(results, [results[0]] * 8)
+    save_bert(tmp_path, seed=1)
+    assert not torch.allclose(embed_names(["sock"], f"hf:{tmp_path}")[0], results[0], atol=1e-3)
+
+
+def test_a_text_encoder_embeds_each_name_whatever_its_company(tmp_path, save_bert):
+    save_bert(tmp_path)
 
     vectors = embed_names(["sock", "Traffic_Light", "light"], f"hf:{tmp_path}")
 

@@ -24,7 +24,6 @@ from sgg.features.cached_encoder import CachedEncoder
 from sgg.features.detector import Detector
 from sgg.features.encoder import Encoder
 from sgg.features.photos import Photo, photos_of
-from sgg.features.pretrained import Pretrained
 
 CPU = torch.device("cpu")
 
@@ -142,26 +141,6 @@ def test_a_settled_file_is_hashed_once_until_it_is_replaced_under_the_same_size_
     path.write_bytes(b"other")
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert photo.key() == hashlib.sha256(b"other").hexdigest()
-
-
-def test_the_hub_is_asked_only_until_a_pinned_model_s_files_have_sufficed(tmp_path, monkeypatch):
-    snapshot = tmp_path / "models--some--model" / "snapshots" / ("a" * 40)
-    snapshot.mkdir(parents=True)
-    (snapshot / "config.json").touch()
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", None)
-    monkeypatch.setenv("SGG_CACHE", str(tmp_path))
-
-    class Tokenizer:
-        @staticmethod
-        def from_pretrained(name, *, local_files_only, **_):
-            (snapshot / "vocab.json").touch()
-            return "disk" if local_files_only else "hub"
-
-    model = Pretrained("some/model", revision=snapshot.name)
-    assert [model.load(Tokenizer), model.load(Tokenizer)] == ["hub", "disk"]
-    (snapshot / "vocab.json").unlink()
-    assert model.load(Tokenizer) == "hub"
 
 
 def test_a_picture_that_recurs_is_known_by_its_pixels_and_shape():
