@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 from platformdirs import user_cache_path
 from safetensors import SafetensorError
 from safetensors.torch import load, save
@@ -15,12 +14,14 @@ from torch import Tensor
 
 from graphs.errors import InputError
 from graphs.support.console import note
+from graphs.support.locks import lock
 
 DEFAULT_GIGABYTES = 20
+_WORD = 8  # bytes, of an entry's checksum and of the count in the ledger
 
 
 class FeatureCache:
-    """One file a result. Any number of processes may share the folder, and may be killed at any moment.
+    """One file a result. Any number of threads and processes may share the folder, and may be killed at any moment.
 
     A full cache makes room by deleting the maps that were last used before this object was made. It keeps those
     used since: training reads in cycles, where deleting the least recently used would make every read miss.
@@ -40,8 +41,9 @@ class FeatureCache:
 
     def holds(self, key: str) -> bool:
         """Whether the map is there. Asking counts as a use."""
+        now = time.time()
         try:
-            os.utime(self._path(key), (time.time(),) * 2)
+            os.utime(self._path(key), (now, now))
         except OSError:  # also in a folder that may only be read
             return os.access(self._path(key), os.R_OK)
         return True
@@ -50,7 +52,7 @@ class FeatureCache:
         """None also for an entry that was deleted meanwhile, or is damaged: it is computed again."""
         if self.holds(key):
             with suppress(OSError, SafetensorError), self._path(key).open("rb") as file:
-                payload = file.read(max(os.fstat(file.fileno()).st_size - 8, 0))
+                payload = file.read(max(os.fstat(file.fileno()).st_size - _WORD, 0))
                 if file.read() == _checksum(payload):
                     return load(payload)
         return None
@@ -65,7 +67,7 @@ class FeatureCache:
             return
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.folder / "lock"):
+            with lock(self.folder / "lease"):
                 for key, result in results.items():
                     if self.get(key) is None:  # or another process was faster
                         self._write(key, save({name: tensor.contiguous() for name, tensor in result.items()}))
@@ -74,33 +76,54 @@ class FeatureCache:
             note(f"the cache in {self.folder} takes no more maps ({error}); the others are computed when needed")
 
     def _write(self, key: str, payload: bytes) -> None:
-        if not self._reserve(len(content := payload + _checksum(payload))):
+        content = payload + _checksum(payload)
+        if not self._reserve(len(content)):
             raise OSError(f"it has reached its limit of {self._limit / 1e9:g} GB, which $SGG_CACHE_GB sets")
-        # Under the lock one scratch name serves all, so a killed writer's file is reused, never read.
-        (self.folder / "scratch").write_bytes(content)
-        (self.folder / "scratch").replace(self._path(key))
+        # Each key has its own scratch file, so a writer that lost its lease cannot put a result under another's key.
+        scratch = self._path(key).with_suffix(".scratch")
+        scratch.write_bytes(content)
+        try:
+            scratch.replace(self._path(key))
+        except PermissionError:  # Windows replaces no file that is being read; a later `put` tries again
+            scratch.unlink()
         self.holds(key)
 
     def _reserve(self, size: int) -> bool:
         """Count `size` as used, deleting stale maps if need be. A kill leaves the count too high, never too low."""
         ledger = self.folder / "bytes-used"
         ledger.touch()
-        if self._stale is None or len(count := ledger.read_bytes()) != 8:
-            entries = sorted((path.stat().st_mtime, path.stat().st_size, path) for path in self.folder.glob("*.map"))
-            self._stale = [path for used_at, _, path in reversed(entries) if used_at < self._made]
-            used = sum(entry[1] for entry in entries)
-        else:
-            used = int.from_bytes(count)
+        count = ledger.read_bytes()
+        is_counted = self._stale is not None and len(count) == _WORD
+        used = int.from_bytes(count) if is_counted else self._take_stock()
         while used + size > self._limit and self._stale:
-            path = self._stale.pop()
-            with suppress(FileNotFoundError):
-                if (status := path.stat()).st_mtime < self._made:
-                    path.unlink()
-                    used -= status.st_size
+            used -= self._delete_unless_used(self._stale.pop())
         fits = used + size <= self._limit
+        if fits:
+            used += size
         with ledger.open("r+b") as file:  # in place: replacing or truncating a file makes ext4 flush it to disk
-            file.write((used + size * fits).to_bytes(8))
+            file.write(used.to_bytes(_WORD))
         return fits
+
+    def _take_stock(self) -> int:
+        """List the stale maps, delete what killed writers have left, and return the bytes that all maps take."""
+        entries = {}
+        for path in self.folder.iterdir():
+            if path.suffix == ".map":
+                entries[path] = path.stat()
+            elif path.suffix == ".scratch":
+                path.unlink()
+        stale = [path for path, status in entries.items() if status.st_mtime < self._made]
+        self._stale = sorted(stale, key=lambda path: entries[path].st_mtime, reverse=True)
+        return sum(status.st_size for status in entries.values())
+
+    def _delete_unless_used(self, path: Path) -> int:
+        """Delete a map that nobody has used since this object was made, and return the bytes that this frees."""
+        with suppress(FileNotFoundError, PermissionError):  # Windows deletes no file that is being read
+            status = path.stat()
+            if status.st_mtime < self._made:
+                path.unlink()
+                return status.st_size
+        return 0
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{hashlib.sha256(key.encode()).hexdigest()}.map"
@@ -108,8 +131,10 @@ class FeatureCache:
 
 def _checksum(content: bytes) -> bytes:
     """A sum of words, since every training step reads its maps, and a CRC would take ten times as long."""
-    words = np.frombuffer(content, "<u8", len(content) // 8)
-    return ((int(words.sum()) + int.from_bytes(content[words.nbytes :]) + len(content)) % 2**64).to_bytes(8)
+    words = np.frombuffer(content, "<u8", len(content) // _WORD)
+    remainder = int.from_bytes(content[words.nbytes :])
+    total = int(words.sum()) + remainder + len(content)
+    return (total % 2**64).to_bytes(_WORD)
 
 
 def _gigabytes_from_environment() -> float:
