@@ -30,6 +30,7 @@ class BoxPredictor(nn.Module):
 
     def forward(self, graphs: GraphSet, hidden: Tensor) -> Tensor:
         """[K, 4] boxes in fractions of the image for the objects `hidden` [K]."""
+        graphs = graphs.without_false_relations()
         boxes = graphs.unit_boxes.index_fill(0, hidden, -1)
         x = torch.cat([self.objects(graphs.y), self.boxes(2 * boxes - 1)], dim=1)
         edge_attr = self.predicates(graphs.edge_type)

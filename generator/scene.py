@@ -13,7 +13,9 @@ def scene_of(graphs: GraphSet, *, extent: Tensor | None = None) -> Batch:
     Args:
         extent: [G, 2] the share of each map's width and height that is image, not padding. By default, all of it.
     """
-    batch, (union_index, union_of_pair) = graphs.node_graph, unions_of(graphs.edge_index, len(graphs.y))
+    graphs = graphs.without_false_relations()
+    batch = graphs.node_graph
+    union_index, union_of_pair = unions_of(graphs.edge_index, len(graphs.y))
     return Batch(
         y=graphs.y,
         map_boxes=graphs.unit_boxes * (1 if extent is None else extent[batch].repeat(1, 2)),

@@ -10,7 +10,8 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
 from graphs.core.graph_set import GraphSet
-from graphs.core.record_form import with_plausibility
+from graphs.core.record_form import AFTER, BEFORE
+from graphs.core.rows.columns import blank_keys
 from graphs.core.segments import order_in_groups, rank_in_group
 from graphs.core.vocabulary import UNLABELLED, Vocabulary
 from graphs.errors import InputError
@@ -20,7 +21,7 @@ ISOLATED_WEIGHT = 0.01
 
 @dataclass(frozen=True)
 class Scenes:
-    """What a perturbation reads of one or more graphs."""
+    """What a perturbation reads of one or more graphs. All of these relations hold."""
 
     y: Tensor  # [N]
     edge_index: Tensor  # [2, E]
@@ -57,6 +58,7 @@ class Perturbation(BaseTransform):
     """Relabels max(1, round(fraction · n)) of each graph's n nodes (Knyazev et al., 2021, section 3.1.1).
 
     Call it on a `SceneGraph` or a `Batch` on the CPU, or `apply` it to a `GraphSet`. Relations and boxes never change.
+    False relations have no say in which nodes are chosen, or in their new labels.
 
     Args:
         vocabulary: How the graphs number their classes and predicates.
@@ -89,17 +91,22 @@ class Perturbation(BaseTransform):
         self._check(data)
         node_graph = torch.zeros_like(data.y) if data.batch is None else data.batch
         original = data.original if "original" in data else torch.full_like(data.y, UNLABELLED)
-        data.y, data.original = self._perturb(Scenes(data.y, data.edge_index, data.edge_type, node_graph), original)
-        if isinstance(extras := getattr(data, "extras", None), str):
-            data.extras = with_plausibility(extras, {})
-        elif isinstance(extras, list):
-            data.extras = [with_plausibility(text, {}) for text in extras]
+        true_rows = data.holds if "holds" in data else slice(None)
+        scenes = Scenes(data.y, data.edge_index[:, true_rows], data.edge_type[true_rows], node_graph)
+        data.y, data.original = self._perturb(scenes, original)
+
+        # The plausibility of an earlier change no longer applies. A batch has a text for each of its graphs.
+        if "key_text" in data and isinstance(data.key_text, str):
+            data.key_text = blank_keys(data.key_text, BEFORE, AFTER)
+        elif "key_text" in data:
+            data.key_text = [blank_keys(text, BEFORE, AFTER) for text in data.key_text]
         return data
 
     def apply(self, graphs: GraphSet) -> GraphSet:
         """Perturb every graph of a set, which may have any vocabulary."""
         graphs = graphs.require_labels().in_vocabulary(self.vocabulary)
-        scenes = Scenes(graphs.y, graphs.edge_index, graphs.edge_type, graphs.node_graph)
+        true = graphs.without_false_relations()
+        scenes = Scenes(true.y, true.edge_index, true.edge_type, true.node_graph)
         return graphs.relabelled(*self._perturb(scenes, graphs.original))
 
     def __getstate__(self) -> dict[str, Any]:

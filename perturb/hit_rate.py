@@ -11,8 +11,9 @@ SUBSETS = (*SHOTS, "all")
 
 
 def changed_relations(graphs: GraphSet) -> Tensor:
-    """[E] whether a relation touches a perturbed node."""
-    return (graphs.original != UNLABELLED)[graphs.edge_index].any(dim=0)
+    """[E] whether a relation holds and touches a perturbed node."""
+    is_changed = graphs.original != UNLABELLED  # [N]
+    return graphs.holds & is_changed[graphs.edge_index].any(dim=0)
 
 
 def hit_rates(perturbed: GraphSet, dataset: GraphSet) -> dict[str, float | None]:

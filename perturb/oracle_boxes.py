@@ -7,7 +7,7 @@ import torch
 from graphs.core.graph_set import GraphSet
 from graphs.core.segments import best_in_groups, join
 from graphs.core.triplets import triplet_keys
-from graphs.core.vocabulary import UNLABELLED
+from perturb.hit_rate import changed_relations
 
 
 class OracleBoxes:
@@ -20,11 +20,12 @@ class OracleBoxes:
     """
 
     def __init__(self, test: GraphSet) -> None:
+        test = test.without_false_relations()
         self._keys, order = triplet_keys(test.triplets).sort(stable=True)
         self._boxes = test.unit_boxes[test.edge_index[:, order]]  # [2, T, 4]
 
     def __call__(self, perturbed: GraphSet, generator: torch.Generator) -> GraphSet:
-        changed = (perturbed.original[perturbed.edge_index] != UNLABELLED).any(dim=0).nonzero()[:, 0]
+        changed = changed_relations(perturbed).nonzero()[:, 0]
         relation, source = join(triplet_keys(perturbed.triplets[changed]), self._keys)
         # Both ends of a candidate share its priority, so that they follow the same test relation.
         nodes = perturbed.edge_index[:, changed[relation]].flatten()

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from graphs.core.graph_set import GraphSet
+from graphs.core.record_form import AFTER, BEFORE
 from graphs.core.vocabulary import UNLABELLED
 from graphs.datasets.counts import counted_splits
 from perturb.base import Perturbation
@@ -18,16 +19,18 @@ def perturb_split(dataset: GraphSet, split: str, perturbation: Perturbation, *, 
     """The whole dataset in its order, with one split perturbed. That split's lines get `record` as `perturbation`."""
     dataset = dataset.in_vocabulary(perturbation.vocabulary)
     perturbed = perturbation.apply(dataset.require_split(split))
-    inside = [name == split for name in dataset.split]
-    nodes, theirs = torch.tensor(inside)[dataset.node_graph], iter(perturbed.extras)
+    is_in_split = [name == split for name in dataset.split]
+    nodes = torch.tensor(is_in_split)[dataset.node_graph]  # [N] mask
+    extras = [
+        json.dumps(json.loads(keys or "{}") | {"perturbation": record}) if is_perturbed else keys
+        for keys, is_perturbed in zip(dataset.extras, is_in_split, strict=True)
+    ]
     return replace(
         dataset,
         y=dataset.y.masked_scatter(nodes, perturbed.y),
         original=dataset.original.masked_scatter(nodes, perturbed.original),
-        extras=[
-            json.dumps(json.loads(next(theirs) or "{}") | {"perturbation": record}) if is_inside else extras
-            for extras, is_inside in zip(dataset.extras, inside, strict=True)
-        ],
+        object_columns=dataset.object_columns.without_keys(BEFORE, AFTER, rows=nodes),
+        extras=extras,
     )
 
 

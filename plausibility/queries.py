@@ -55,11 +55,11 @@ def changed_nodes(graphs: GraphSet) -> Tensor:
 
 
 def sample_graphs(graphs: GraphSet, settings: Settings) -> GraphSet:
-    """The graphs to score: those with a relation, up to the limit.
+    """The graphs to score: those with a true relation, up to the limit.
 
     The sample follows from the ids, so a dataset and its perturbed copy are scored on the same images.
     """
-    rows = graphs.edge_ptr.diff().nonzero()[:, 0].tolist()
+    rows = graphs.edge_graph[graphs.holds].unique().tolist()
     rows.sort(key=lambda row: id_fraction(f"{settings.seed}:{graphs.image_id[row]}"))
     return graphs.select(sorted(rows[: settings.limit]))
 
@@ -92,10 +92,12 @@ def paired_queries(graph: SceneGraph, settings: Settings) -> Iterator[Query]:
 
 
 class _Reading:
-    """A graph's relations in a seeded order, and the (row, role) of each node's mentions."""
+    """A graph's true relations in a seeded order, and the (row, role) of each node's mentions."""
 
     def __init__(self, graph: SceneGraph, settings: Settings) -> None:
-        self._graph, self._context = graph, settings.context
+        graph = graph.without_false_relations()
+        self._graph = graph
+        self._context = settings.context
         self.generator = random.Random(f"{settings.seed}:{graph.image_id}")
         self._relations = list(zip(*graph.edge_index.tolist(), graph.edge_type.tolist(), strict=True))
         self.generator.shuffle(self._relations)

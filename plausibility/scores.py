@@ -83,12 +83,14 @@ class Scores:
 def score_graphs(
     graphs: GraphSet, model: LanguageModel, settings: Settings | None = None, *, name: str | None = None
 ) -> Scores:
-    """Score each graph that has a relation, or a sample of them.
+    """Score each graph that has a true relation, or a sample of them.
 
     Args:
         name: Stands in tables and reports. Defaults to the graphs' source.
     """
-    settings, name = settings or Settings(), name or graphs.source
+    settings = settings or Settings()
+    name = name or graphs.source
+    graphs = graphs.without_false_relations()
     changed = changed_nodes(graphs.require_labels())
     is_paired = settings.paired and bool(changed.any())
     sample = sample_graphs(graphs.select(graphs.node_graph[changed].unique()) if is_paired else graphs, settings)

@@ -23,7 +23,7 @@ def comparable_parts(datasets: Sequence[GraphSet], split: str | None) -> list[Gr
         present = set(dataset.split)
         splits = own or present & set().union(*changed) or present
         part = dataset.in_split(*splits) if split is None else dataset.require_split(split)
-        if not len(part.edge_type):
+        if not part.holds.any():
             raise InputError(f"{dataset.source} has no relation to score in: {', '.join(sorted(set(part.split)))}")
         parts.append(part.require_labels())
     return parts
@@ -44,7 +44,7 @@ def real_subsets(dataset: GraphSet) -> dict[str, GraphSet]:
 
     There are none without a training and a test split.
     """
-    real = dataset.with_true_labels()
+    real = dataset.with_true_labels().without_false_relations()
     if "test" not in real.split or (counts := seen_counts(real, "test")) is None:
         return {}
     test = real.in_split("test").require_labels()

@@ -2,60 +2,148 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
-from itertools import count
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from graphs.core.record_form import Record, graph_record, network_of, row_records
+from graphs.core.record_form import Record, graph_record, network_of, object_records, relation_records
+from graphs.core.rows.columns import NO_VALUE, Columns, is_column_name
+from graphs.core.rows.storage import EDGE_ATTRIBUTES, NODE_ATTRIBUTES, OWN_ATTRIBUTES, SceneStorage
 from graphs.core.scores import triplet_scores
 from graphs.core.vocabulary import UNLABELLED, Vocabulary
+from graphs.errors import InputError
 
 if TYPE_CHECKING:
     import networkx
     from PIL import Image
 
+# `ToUndirected` merges the relations between two objects by adding up their columns, which makes nonsense of a
+# predicate's number. `node_keys` and `edge_keys` count from this large number, so that a sum can be told from them.
+_KEY_OFFSET = 2**40
+
 
 class SceneGraph(Data):
     """A true, perturbed or predicted graph of N objects and E relations.
 
-    Every graph has every field, so any graphs batch together. `graphs.from_records` builds them from names.
+    Every graph has every field below, so any graphs batch together. `graphs.from_records` builds them from names.
+
+    A tensor with a row for each object, such as `x`, is a further column. So is one with a row for each relation,
+    whose name starts with `edge_`: the relations' column `probability` is `edge_probability`.
     """
 
     boxes: Tensor  # [N, 4] left, top, right, bottom in pixels
     y: Tensor  # [N] class, or UNLABELLED
     score: Tensor  # [N], NaN where none is given
     original: Tensor  # [N] class before a perturbation, or UNLABELLED
+    node_keys: Tensor  # [N] where in `key_text` the object's other keys stand
     edge_index: Tensor  # [2, E] subject, object
     edge_type: Tensor  # [E] predicate
     edge_score: Tensor  # [E], NaN where none is given
+    holds: Tensor  # [E] False for a relation that is known to be false
+    edge_keys: Tensor  # [E] where in `key_text` the relation's other keys stand
+    key_text: str  # JSON of the keys of objects and relations that only the file knows; `to_record` reads it
     image_size: Tensor  # [1, 2] width and height, 0 where not known
     image_id: str
     image_path: str  # "" without an image
     split: str  # "" without a split
-    extras: str  # JSON of the keys that only the file knows, or ""
+    extras: str  # JSON of the graph's own keys that only the file knows, or ""
     vocabulary: Vocabulary
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__()
+        self.__dict__["_store"] = SceneStorage(_parent=self)
+        self.update(kwargs)
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        if key == "edge_index":
+            # Code that sets a graph's `edge_index` goes on to set its columns, so the storage must not move them.
+            self[key] = value
+        else:
+            super().__setattr__(key, value)
+
+    @classmethod
+    def with_fields(cls, fields: dict[str, Any], objects: Columns, relations: Columns) -> "SceneGraph":
+        """A graph from its fields and the further columns of its rows. It takes only its own part of their text."""
+        object_count = len(fields["y"])
+        key_start = torch.full((object_count + len(fields["edge_type"]),), _KEY_OFFSET + NO_VALUE)
+        key_text = ""
+        if objects.key_start is not None or relations.key_start is not None:
+            keys = Columns.of_lines(objects.lines(object_count) + relations.lines(len(fields["edge_type"])))
+            if keys.key_start is not None:
+                key_start = _KEY_OFFSET + keys.key_start
+                key_text = keys.key_text
+        return cls(
+            **fields,
+            **objects.tensors,
+            **{f"edge_{name}": column for name, column in relations.tensors.items()},
+            node_keys=key_start[:object_count],
+            edge_keys=key_start[object_count:],
+            key_text=key_text,
+            num_nodes=object_count,
+        )
+
+    @property
+    def object_columns(self) -> Columns:
+        """The objects' further columns, as a `GraphSet` holds them."""
+        return self._columns(self.is_node_attr, self.node_keys)
+
+    @property
+    def relation_columns(self) -> Columns:
+        """The relations' further columns, as a `GraphSet` holds them."""
+        return self._columns(self.is_edge_attr, self.edge_keys)
+
+    def _columns(self, belongs: Callable[[str], bool], key_start: Tensor) -> Columns:
+        tensors = {}
+        for key, value in self:
+            name = key.removeprefix("edge_")
+            if key not in OWN_ATTRIBUTES and isinstance(value, Tensor) and is_column_name(name) and belongs(key):
+                tensors[name] = value
+        return Columns(tensors, key_start - _KEY_OFFSET if self.key_text else None, self.key_text)
 
     @property
     def photo(self) -> "Image.Image | None":
         """For drawing, where the image is no file. It may be reduced, and is no field, so a batch leaves it out."""
         return getattr(self, "_photo", None)
 
+    def require_whole_rows(self) -> None:
+        """Refuse a graph in which a transform has left an object or a relation without its own values."""
+        for names, size in ((NODE_ATTRIBUTES, self.num_nodes), (EDGE_ATTRIBUTES, self.num_edges)):
+            for name in names:
+                if len(self[name]) != size:
+                    raise InputError(
+                        f"id {self.image_id!r}: {name} has {len(self[name])} rows where {size} are needed; "
+                        "`subgraph` and `edge_subgraph` choose rows in all columns at once"
+                    )
+        key_start = self.edge_keys - _KEY_OFFSET
+        if ((key_start < NO_VALUE) | (key_start >= len(self.key_text))).any():
+            raise InputError(
+                f"id {self.image_id!r}: some edges have no predicate of their own, since a transform added them, "
+                "as AddSelfLoops does, or merged several relations into one, as ToUndirected does"
+            )
+
+    def without_false_relations(self) -> "SceneGraph":
+        """This graph with only the relations that hold."""
+        self.require_whole_rows()
+        return self if self.holds.all() else self.edge_subgraph(self.holds)
+
     def labels(self) -> list[str | None]:
         """Each object's name."""
         return [None if label == UNLABELLED else self.vocabulary.objects[label] for label in self.y.tolist()]
 
-    def triplets(self) -> list[tuple[str | None, str, str | None]]:
-        """Each relation as the names of its subject, predicate and object."""
-        labels = self.labels()
-        rows = zip(*self.edge_index.tolist(), self.edge_type.tolist(), strict=True)
-        return [(labels[subject], self.vocabulary.predicates[kind], labels[target]) for subject, target, kind in rows]
-
     def names(self) -> list[str]:
         """Each object's label, with a number where several share it: "man 1", "man 2", "hat"."""
-        return numbered([" ".join((label or "?").split()) for label in self.labels()])
+        return numbered([_on_one_line(label or "?") for label in self.labels()])
+
+    def triplets(self) -> list[tuple[str | None, str, str | None]]:
+        """Each relation that holds, as the names of its subject, predicate and object."""
+        graph = self.without_false_relations()
+        labels = self.labels()
+        predicates = self.vocabulary.predicates
+        rows = zip(*graph.edge_index.tolist(), graph.edge_type.tolist(), strict=True)
+        return [(labels[subject], predicates[predicate], labels[target]) for subject, target, predicate in rows]
 
     def triplet_scores(self) -> Tensor:
         """[E] subject score × predicate score × object score: the score that ranks, and that is shown."""
@@ -63,18 +151,25 @@ class SceneGraph(Data):
 
     def scored_triplets(self) -> list[tuple[str, str, str, float]]:
         """`triplets` under `names`, each with its triplet score."""
-        names, predicates = self.names(), [" ".join(predicate.split()) for _, predicate, _ in self.triplets()]
-        rows = zip(*self.edge_index.tolist(), predicates, self.triplet_scores().tolist(), strict=True)
+        graph = self.without_false_relations()
+        names = self.names()
+        predicates = [_on_one_line(self.vocabulary.predicates[predicate]) for predicate in graph.edge_type.tolist()]
+        rows = zip(*graph.edge_index.tolist(), predicates, graph.triplet_scores().tolist(), strict=True)
         return [(names[subject], predicate, names[target], score) for subject, target, predicate, score in rows]
 
     def to_text(self, *, scores: bool = True) -> str:
-        """A line for each relation, such as "man 2 wearing hat (0.41)", then one for each object that has none."""
-        has_score, related = (~self.edge_score.isnan()).tolist(), set(self.edge_index.flatten().tolist())
-        lines = [
-            " ".join(names) + f" ({score_text(score)})" * (scores and is_scored)
-            for (*names, score), is_scored in zip(self.scored_triplets(), has_score, strict=True)
-        ]
-        return "\n".join(lines + [name for node, name in enumerate(self.names()) if node not in related])
+        """A line for each true relation, such as "man 2 wearing hat (0.41)", then one for each object that has none."""
+        graph = self.without_false_relations()
+        has_score = (~graph.edge_score.isnan()).tolist()
+        lines = []
+        for (subject, predicate, target, score), is_scored in zip(graph.scored_triplets(), has_score, strict=True):
+            line = f"{subject} {predicate} {target}"
+            if scores and is_scored:
+                line += f" ({score_text(score)})"
+            lines.append(line)
+        related = set(graph.edge_index.flatten().tolist())
+        lines += [name for node, name in enumerate(self.names()) if node not in related]
+        return "\n".join(lines)
 
     def to_json(self) -> str:
         """This graph's line of a graph file, in which each scored relation also has its `triplet_score`."""
@@ -85,30 +180,41 @@ class SceneGraph(Data):
         return json.dumps(record, ensure_ascii=False)
 
     def to_networkx(self) -> "networkx.MultiDiGraph":
-        """A network whose nodes are the objects' numbers.
+        """A network whose nodes are the objects' numbers, and whose edges are the relations that hold.
 
         Nodes carry `label`, `box` and `score`; edges carry `predicate`, `score` and `row`, their place in the list
         of relations. A label or score that is not given is `None`. The network carries `image_id` and, where known,
         `image`, `width`, `height` and `split`. Any other key of the graph file, such as `original`, is an attribute.
+        False relations are set aside in the network's attribute `false_relations`.
         """
         return network_of(self.to_record())
 
     def to_record(self) -> Record:
         """The dictionary that this graph's line of a graph file holds."""
-        image = self.image_id, self.image_path, self.image_size[0].tolist(), self.split, self.extras
-        return graph_record(*image, *row_records(self, self.edge_index))
+        self.require_whole_rows()
+        objects = object_records(self)
+        relations = relation_records(self, self.edge_index)
+        size = self.image_size[0].tolist()
+        return graph_record(self.image_id, self.image_path, size, self.split, self.extras, objects, relations)
 
 
 def numbered(labels: Sequence[str]) -> list[str]:
     """The labels, with a number where several are the same."""
     totals = Counter(labels)
-    numbers = {label: count(1) for label in totals}
+    last_number: Counter[str] = Counter()
+    names = []
+    for label in labels:
+        name = label
+        # A numbered name is passed over if it is itself a label, as "dog 1" may be.
+        while totals[label] > 1 and name in totals:
+            last_number[label] += 1
+            name = f"{label} {last_number[label]}"
+        names.append(name)
+    return names
 
-    def next_name(label: str) -> str:
-        """The next that is not itself a label, as "dog 1" may be."""
-        return next(name for number in numbers[label] if (name := f"{label} {number}") not in totals)
 
-    return [next_name(label) if totals[label] > 1 else label for label in labels]
+def _on_one_line(name: str) -> str:
+    return " ".join(name.split())
 
 
 def score_text(score: float) -> str:

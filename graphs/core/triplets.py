@@ -31,8 +31,9 @@ class TripletCounts:
 
     @classmethod
     def of(cls, graphs: GraphSet) -> "TripletCounts":
-        """Count every relation row, repeats included."""
-        keys, counts = triplet_keys(graphs.require_labels().triplets).unique(return_counts=True)
+        """Count every relation that holds, repeats included."""
+        triplets = graphs.require_labels().without_false_relations().triplets
+        keys, counts = triplet_keys(triplets).unique(return_counts=True)
         return cls(graphs.vocabulary, _from_keys(keys), counts)
 
     def at_least(self, other: "TripletCounts") -> "TripletCounts":

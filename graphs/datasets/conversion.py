@@ -4,6 +4,7 @@ from pathlib import Path
 
 from graphs.core.frames import refuse_oversized
 from graphs.core.graph_set import GraphSet
+from graphs.core.record_form import FALSE_RELATIONS
 from graphs.datasets.graph_file import write_graphs
 from graphs.datasets.loading import GRAPH_FILE, dataset_files, read_dataset
 from graphs.datasets.splits import with_splits
@@ -60,4 +61,7 @@ def convert_dataset(
         else:
             refuse_inputs(written, photos)
             _WRITERS[to](graphs, out)
+    false_count = int((~graphs.holds).sum())
+    if false_count and to in ("coco", "psg"):
+        note(f"relations that are false, {false_count:,} of them, are set aside under each image's {FALSE_RELATIONS}")
     return graphs, out

@@ -33,8 +33,9 @@ class Pattern:
     names: tuple[list[str] | None, ...]
 
     def rows_in(self, graphs: GraphSet) -> Tensor:
-        """The relations that fit, in order."""
-        fits, vocabulary = torch.ones_like(graphs.edge_type, dtype=torch.bool), graphs.vocabulary
+        """The true relations that fit, in order."""
+        vocabulary = graphs.vocabulary
+        fits = graphs.holds.clone()  # [E]
         subjects, predicates, objects = self.names
         if predicates is not None:
             fits &= _among(vocabulary.predicates, predicates)[graphs.edge_type]
@@ -51,7 +52,7 @@ def find(graphs: GraphSet, *patterns: str, threshold: float = 0, vectors_of: Vec
         threshold: Pass over relations with a lower triplet score. Annotations score 1.
         vectors_of: Gives the unit vectors of names, as a run's `vectors_of` does. Names then also match by meaning.
     """
-    return search(graphs, read_patterns(patterns, graphs.vocabulary, vectors_of), threshold=threshold)
+    return search(graphs, read_patterns(patterns, graphs.true_vocabulary(), vectors_of), threshold=threshold)
 
 
 def words_of(pattern: str) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """`stats`: a dataset's sizes, long tail, shot subsets and flaws."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from graphs.core.vocabulary import UNLABELLED
 from graphs.datasets.counts import seen_counts
 from graphs.support.console import print_table, results, some
 
+SPLITS = ("train", "val", "test")
 RARE = 10  # the most occurrences of something rare
 
 
@@ -23,12 +25,16 @@ def dataset_statistics(graphs: GraphSet, *, counts: Path | None = None) -> dict[
     Args:
         counts: Another dataset whose training triplets define the shot subsets.
     """
-    parts = {split: graphs.in_split(split) for split in ("train", "val", "test") if split in graphs.split}
-    classes, predicates = graphs.vocabulary.objects, graphs.vocabulary.predicates
+    false_relations = _count_false_relations(graphs)
+    graphs = graphs.without_false_relations().in_vocabulary(graphs.true_vocabulary())
+    parts = {split: graphs.in_split(split) for split in SPLITS if split in graphs.split}
+    classes = graphs.vocabulary.objects
+    predicates = graphs.vocabulary.predicates
     class_counts = torch.bincount(graphs.y[graphs.y != UNLABELLED], minlength=len(classes))
     predicate_counts = torch.bincount(graphs.edge_type, minlength=len(predicates))
     return {
         "splits": {split: _sizes(part) for split, part in parts.items()},
+        "false_relations": false_relations,
         "shots": _shots(graphs, counts),
         "long_tail": {
             "classes": _tail(class_counts),
@@ -45,6 +51,10 @@ def dataset_statistics(graphs: GraphSet, *, counts: Path | None = None) -> dict[
 def print_statistics(statistics: dict[str, Any]) -> None:
     sizes = [(split, *row.values()) for split, row in statistics["splits"].items()]
     print_table(["split", "graphs", "objects", "relations", "distinct triplets"], sizes)
+    false_relations = statistics["false_relations"]
+    if any(false_relations.values()):
+        by_split = ", ".join(f"{count:,} in {split}" for split, count in false_relations.items())
+        results.print(f"False relations, which no other figure counts: {by_split}")
     results.print()
     if all(statistics["shots"].values()):
         shots = [(name.replace("_", "-"), *row.values()) for name, row in statistics["shots"].items()]
@@ -63,6 +73,12 @@ def print_statistics(statistics: dict[str, Any]) -> None:
             results.print(f"{kind.capitalize()} that train lacks: {some(names)}")
     results.print()
     print_table(["flaw", "count"], [(name.replace("_", " "), count) for name, count in statistics["flaws"].items()])
+
+
+def _count_false_relations(graphs: GraphSet) -> dict[str, int]:
+    """For each split that the graphs have, how many of its relations are false."""
+    counts = Counter(graphs.split[graph] for graph in graphs.edge_graph[~graphs.holds].tolist())
+    return {split: counts[split] for split in SPLITS if split in graphs.split}
 
 
 def _sizes(graphs: GraphSet) -> dict[str, int]:

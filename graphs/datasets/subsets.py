@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from graphs.core.graph_set import GraphSet
-from graphs.core.records import SPLIT_OF_NAME, GraphSetBuilder, to_records
+from graphs.core.records import SPLIT_OF_NAME
 from graphs.core.vocabulary import UNLABELLED, name_key
 from graphs.errors import InputError
 from graphs.support.console import some
@@ -63,30 +63,19 @@ def only_listed(graphs: GraphSet, path: Path) -> GraphSet:
 def most_frequent(graphs: GraphSet, *, classes: int | None = None, predicates: int | None = None) -> GraphSet:
     """Keep the objects of the most frequent classes and, between those, the most frequent predicates.
 
-    All splits are counted, and ties go to the name that the vocabulary lists first. Every graph stays, even if empty.
+    All splits are counted, but no false relation. Ties go to the name that the vocabulary lists first.
+    Every graph stays, even if empty.
     """
-    keep_node = torch.ones_like(graphs.y, dtype=torch.bool)
     if classes is not None:
-        keep_node = torch.isin(graphs.y, _commonest(graphs.y[graphs.y != UNLABELLED], classes))
-    keep_edge = keep_node[graphs.edge_index].all(dim=0)
+        kept_classes = _commonest(graphs.y[graphs.y != UNLABELLED], classes)
+        graphs = graphs.with_objects(torch.isin(graphs.y, kept_classes))
     if predicates is not None:
-        keep_edge &= torch.isin(graphs.edge_type, _commonest(graphs.edge_type[keep_edge], predicates))
-
-    # Records carry the keys that only the file knows along with their objects and relations.
-    builder = GraphSetBuilder(graphs.source)
-    nodes, edges = iter(keep_node.tolist()), iter(keep_edge.tolist())
-    for record in to_records(graphs):
-        kept = [old for old in range(len(record["objects"])) if next(nodes)]
-        new_row = {old: new for new, old in enumerate(kept)}
-        record["objects"] = [record["objects"][old] for old in kept]
-        record["relations"] = [
-            row | {"subject": new_row[row["subject"]], "object": new_row[row["object"]]}
-            for row in record["relations"]
-            if next(edges)
-        ]
-        builder.add(record, f"id {record['id']!r}")
-    return builder.build()
+        kept_predicates = _commonest(graphs.edge_type[graphs.holds], predicates)
+        graphs = graphs.with_relations(torch.isin(graphs.edge_type, kept_predicates).nonzero()[:, 0])
+    return graphs.in_vocabulary(graphs.used_vocabulary())
 
 
 def _commonest(labels: Tensor, count: int) -> Tensor:
-    return torch.bincount(labels).argsort(descending=True, stable=True)[:count]
+    """The `count` commonest of the labels that occur."""
+    distinct, occurrences = labels.unique(return_counts=True)
+    return distinct[occurrences.argsort(descending=True, stable=True)[:count]]

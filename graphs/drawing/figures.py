@@ -54,6 +54,8 @@ class Drawing:
         title: str | None = None,
     ) -> "Drawing":
         top = DEFAULT_TOP if top is None else top
+        graph = graph.without_false_relations()
+        truth = None if truth is None else truth.without_false_relations()
         marked = marked_network(graph, counts=counts, test_counts=test_counts, truth=truth, top=top)
         is_guess = is_predicted(graph) or truth is not None
         network = _legible_part(marked, only_related=is_guess and len(marked) > FEW_OBJECTS and marked.size() > 0)

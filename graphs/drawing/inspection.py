@@ -92,9 +92,7 @@ def write_matches(
     if shown:
         _check_images(GraphSet.concatenate([graph for _, graph in shown]))
     drawings = (
-        replace(
-            Drawing.of(replace(graph, extras=[""])[0], top=len(patterns)), summary=f"score {score_text(match.score)}"
-        )
+        replace(Drawing.of(graph.without_columns()[0], top=len(patterns)), summary=f"score {score_text(match.score)}")
         for match, graph in progress(shown, "Drawing")
     )
     slots = (slot for pattern in patterns for slot in zip(pattern.words, pattern.names, strict=True))
@@ -135,7 +133,8 @@ def _first(graphs: GraphSet, limit: int | None) -> GraphSet:
         return graphs
     is_copy = torch.ones(len(graphs), dtype=torch.bool)
     is_copy[graphs.node_graph[graphs.original != UNLABELLED]] = False
-    is_scored = torch.tensor([BEFORE in extras for extras in graphs.extras])
+    is_scored = torch.zeros(len(graphs), dtype=torch.bool)
+    is_scored[graphs.node_graph[graphs.object_columns.has_key(BEFORE, len(graphs.y))]] = True
     return graphs.select((is_copy.long() - is_scored.long()).argsort(stable=True)[:limit])
 
 

@@ -19,7 +19,8 @@ VERDICT_WORDS = {"right": "right", "wrong": "not annotated", "missed": "missed"}
 
 
 def is_predicted(graphs: SceneGraph | GraphSet) -> bool:
-    return not graphs.edge_score.isnan().all()
+    """Whether any relation that holds has a score."""
+    return bool((graphs.holds & ~graphs.edge_score.isnan()).any())
 
 
 def edges_in_order(network: nx.MultiDiGraph) -> list[Edge]:
@@ -46,7 +47,8 @@ def marked_network(
         raise InputError(f"top must be at least 1, got {top}")
     network = graph.to_networkx()
     edges = edges_in_order(network)
-    shown = GraphSet.from_graphs([graph])
+    graph = graph.without_false_relations()  # so that its rows are the network's edges
+    shown = GraphSet.from_graphs([graph]).without_columns()
     is_guess = is_predicted(graph) or truth is not None
     if is_guess:
         scores = triplet_scores(graph.score, graph.edge_index, graph.edge_score)
@@ -55,7 +57,7 @@ def marked_network(
 
     is_real = (shown.original[shown.edge_index] == UNLABELLED).all(dim=0) & (not is_guess)
     if truth is not None:
-        true = GraphSet.from_graphs([truth]).in_vocabulary(shown.vocabulary)
+        true = GraphSet.from_graphs([truth.without_false_relations()]).without_columns().in_vocabulary(shown.vocabulary)
         overlap = _same_class_iou(shown, true)
         hits = _hits(shown, true, overlap >= MIN_IOU)
         is_real, missed = hits.any(dim=1), (~hits.any(dim=0)).nonzero().flatten()

@@ -5,11 +5,14 @@ import os
 import re
 import shutil
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from graphs.core.graph_set import GraphSet
+from graphs.core.record_form import FALSE_RELATIONS, put_false_back, set_false_aside
 from graphs.core.records import Record, id_text, to_records
+from graphs.core.vocabulary import Vocabulary
 from graphs.formats.reading import (
     BACKGROUND,
     MORE,
@@ -28,7 +31,7 @@ from graphs.support.console import note, progress
 from graphs.support.files import atomic_folder, relative_path
 
 FILE_NAME = "_annotations.coco.json"
-_IMAGE_KEYS = {"file_name", "graph_id"}
+_IMAGE_KEYS = {"file_name", "graph_id", FALSE_RELATIONS}
 _OBJECT_KEYS = {"id", "image_id", "category_id", "bbox", "bbox_mode"}
 _RELATION_KEYS = {"id", "image_id", "subject_id", "object_id", "predicate_id"}
 
@@ -61,15 +64,25 @@ def read(folder: Path, annotations: list[Path]) -> GraphSet:
         for number, image in enumerate(part):
             with reading.entry(file, f"images[{number}]") as record:
                 name = image.entry.get("file_name")
+                false_relations = _with_ends(image.entry.get(FALSE_RELATIONS, []), image.node_of.get)
                 record.update(
                     other_keys(image.entry, _IMAGE_KEYS) | stored_size(image.entry),
                     id=f"{split_name}-" * ids_restart + _graph_id(image.entry),
                     image=name and str(split_folder / name),
                     split=split or split_named(str(image.entry.get("split"))),
                     objects=image.objects,
-                    relations=image.relations,
+                    relations=put_false_back(image.relations, false_relations),
                 )
     return reading.build()
+
+
+def _with_ends(aside: list[Record], new_end: Callable[[int], int | None]) -> list[Record]:
+    """False relations that are set aside, with new ends. A record names an object by its row, and COCO by its id."""
+    entries = []
+    for entry in aside:
+        ends = {end: new_end(entry["relation"][end]) for end in ("subject", "object")}
+        entries.append(entry | {"relation": entry["relation"] | ends})
+    return entries
 
 
 def _graph_id(entry: Record) -> str:
@@ -135,11 +148,12 @@ def write(graphs: GraphSet, folder: Path) -> None:
     # COCO's ids are integers. Where ours are not, they stand beside them as `graph_id`.
     numeric = all(re.fullmatch(r"0|[1-9][0-9]{0,14}", image_id) for image_id in graphs.image_id)
     numbers = {image_id: int(image_id) if numeric else row for row, image_id in enumerate(graphs.image_id, start=1)}
+    vocabulary = graphs.true_vocabulary()
     with atomic_folder(folder) as scratch:
         for split in dict.fromkeys(graphs.split):
             part = graphs.in_split(split)
             (scratch / split).mkdir()
-            content = _content(part, numbers, _copy_images(part, scratch / split))
+            content = _content(part, vocabulary, numbers, _copy_images(part, scratch / split))
             (scratch / split / FILE_NAME).write_text(json.dumps(content), encoding="utf-8")
 
 
@@ -157,42 +171,38 @@ def _copy_images(graphs: GraphSet, folder: Path) -> dict[str, str]:
     return names
 
 
-def _content(graphs: GraphSet, numbers: dict[str, int], file_names: dict[str, str]) -> Record:
+def _content(graphs: GraphSet, vocabulary: Vocabulary, numbers: dict[str, int], file_names: dict[str, str]) -> Record:
+    """One split's file. False relations stay out of `rel_annotations`, where other tools would take them for true."""
     # Ids start at 1, since loaders take 0 for background.
-    class_id = {name: number for number, name in enumerate(graphs.vocabulary.objects, start=1)}
-    predicate_id = {name: number for number, name in enumerate(graphs.vocabulary.predicates, start=1)}
+    class_id = {name: number for number, name in enumerate(vocabulary.objects, start=1)}
+    predicate_id = {name: number for number, name in enumerate(vocabulary.predicates, start=1)}
     images: list[Record] = []
     items: list[Record] = []
     rows: list[Record] = []
     for record in to_records(graphs):
-        image_id, first = numbers[record["id"]], len(items) + 1
-        others = written_keys(record, {"image", "split", "objects", "relations"}, taken=_IMAGE_KEYS)
-        images.append(others | {"id": image_id})
+        image_id = numbers[record["id"]]
+        item_ids = range(len(items) + 1, len(items) + 1 + len(record["objects"]))
+        true_relations, false_relations = set_false_aside(record["relations"])
+
+        image = written_keys(record, {"image", "split", "objects", "relations"}, taken=_IMAGE_KEYS) | {"id": image_id}
         if str(image_id) != record["id"]:
-            images[-1]["graph_id"] = record["id"]
+            image["graph_id"] = record["id"]
         if "image" in record:
-            images[-1]["file_name"] = file_names[record["image"]]
-        for item in record["objects"]:
-            left, top, right, bottom = item["box"]
-            width, height = round(right - left, 9), round(bottom - top, 9)
-            items.append(
-                {
-                    **_implied(width, height),
-                    **written_keys(item, {"label", "box"}, taken=_OBJECT_KEYS | _as_implied(item, width, height)),
-                    "id": len(items) + 1,
-                    "image_id": image_id,
-                    "category_id": class_id[item["label"]],
-                    "bbox": [left, top, width, height],
-                }
-            )
-        for row in record["relations"]:
+            image["file_name"] = file_names[record["image"]]
+        if false_relations:
+            image[FALSE_RELATIONS] = _with_ends(false_relations, item_ids.__getitem__)
+        images.append(image)
+
+        for item_id, item in zip(item_ids, record["objects"], strict=True):
+            items.append(_annotation(item, item_id, image_id, class_id[item["label"]]))
+        for row in true_relations:
             rows.append(
                 {
                     **written_keys(row, {"subject", "predicate", "object"}, taken=_RELATION_KEYS),
                     "id": len(rows) + 1,
                     "image_id": image_id,
-                    "subject_id": first + row["subject"],
-                    "object_id": first + row["object"],
+                    "subject_id": item_ids[row["subject"]],
+                    "object_id": item_ids[row["object"]],
                     "predicate_id": predicate_id[row["predicate"]],
                 }
             )
@@ -202,4 +212,18 @@ def _content(graphs: GraphSet, numbers: dict[str, int], file_names: dict[str, st
         "rel_categories": [{"id": number, "name": name} for name, number in predicate_id.items()],
         "annotations": items,
         "rel_annotations": rows,
+    }
+
+
+def _annotation(item: Record, item_id: int, image_id: int, category_id: int) -> Record:
+    left, top, right, bottom = item["box"]
+    width = round(right - left, 9)
+    height = round(bottom - top, 9)
+    return {
+        **_implied(width, height),
+        **written_keys(item, {"label", "box"}, taken=_OBJECT_KEYS | _as_implied(item, width, height)),
+        "id": item_id,
+        "image_id": image_id,
+        "category_id": category_id,
+        "bbox": [left, top, width, height],
     }

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from graphs.core.graph_set import GraphSet
+from graphs.core.record_form import FALSE_RELATIONS, put_false_back, set_false_aside, without
 from graphs.core.records import Record, id_text, to_records
 from graphs.formats.reading import (
     Names,
@@ -18,7 +19,7 @@ from graphs.formats.reading import (
 )
 from graphs.support.files import relative_path, write_text
 
-_IMAGE_KEYS = {"image_id", "file_name", "annotations", "segments_info", "relations", "relation_keys"}
+_IMAGE_KEYS = {"image_id", "file_name", "annotations", "segments_info", "relations", "relation_keys", FALSE_RELATIONS}
 _OBJECT_KEYS = {"bbox", "bbox_mode", "category_id"}
 
 
@@ -49,15 +50,14 @@ def read(folder: Path, annotations: list[Path]) -> GraphSet:
                     item["segment"] = other_keys(segment, {"category_id"})
             # `relation_keys` is ours: a row has no room for a score.
             rows = zip(image["relations"], image.get("relation_keys") or [{}] * len(image["relations"]), strict=True)
+            relations = [keys | relation(subject, target, predicates[kind]) for (subject, target, kind), keys in rows]
             record.update(
                 other_keys(image, _IMAGE_KEYS) | stored_size(image),
                 id=image["image_id"],
                 image=image.get("file_name"),
                 split=split_of.get(id_text(image["image_id"]), "train"),
                 objects=objects,
-                relations=[
-                    keys | relation(subject, target, predicates[kind]) for (subject, target, kind), keys in rows
-                ],
+                relations=put_false_back(relations, image.get(FALSE_RELATIONS, [])),
             )
     unmatched = split_of.keys() - {id_text(image["image_id"]) for image in images}
     reading.left_out["test or val ids that no image has"] = len(unmatched)
@@ -74,44 +74,46 @@ def write(graphs: GraphSet, file: Path) -> None:
     }
     things = [name for name in graphs.vocabulary.objects if name not in stuff]
     class_id = {name: number for number, name in enumerate([*things, *sorted(stuff)])}
-    predicate_id = {name: number for number, name in enumerate(graphs.vocabulary.predicates)}
+    predicates = graphs.true_vocabulary().predicates
+    predicate_id = {name: number for number, name in enumerate(predicates)}
     folder = file.parent.resolve()
-
-    def entry(record: Record) -> Record:
-        objects, has_masks = record["objects"], "pan_seg_file_name" in record
-        object_keys = {"label", "box", "segment"} if has_masks else {"label", "box"}
-        relation_keys = [
-            {key: row[key] for key in row if key not in ("subject", "predicate", "object")}
-            for row in record["relations"]
-        ]
-        return {
-            **written_keys(record, {"id", "image", "split", "objects", "relations"}, taken=_IMAGE_KEYS),
-            **({"relation_keys": relation_keys} if any(relation_keys) else {}),
-            "image_id": record["id"],
-            **({"file_name": relative_path(record["image"], folder)} if "image" in record else {}),
-            "annotations": [
-                written_keys(item, object_keys, taken=_OBJECT_KEYS)
-                | {"bbox": item["box"], "category_id": class_id[item["label"]]}
-                for item in objects
-            ],
-            "segments_info": [
-                {"id": number, "isthing": 1, "iscrowd": 0, **_segment(item), "category_id": class_id[item["label"]]}
-                for number, item in enumerate(objects, start=1)
-            ],
-            "relations": [
-                [row["subject"], row["object"], predicate_id[row["predicate"]]] for row in record["relations"]
-            ],
-        }
-
     content = {
         "thing_classes": things,
         "stuff_classes": sorted(stuff),
-        "predicate_classes": graphs.vocabulary.predicates,
+        "predicate_classes": predicates,
         "test_image_ids": graphs.in_split("test").image_id,
         "val_image_ids": graphs.in_split("val").image_id,
-        "data": [entry(record) for record in to_records(graphs)],
+        "data": [_entry(record, class_id, predicate_id, folder) for record in to_records(graphs)],
     }
     write_text(file, json.dumps(content))
+
+
+def _entry(record: Record, class_id: dict[str, int], predicate_id: dict[str, int], folder: Path) -> Record:
+    """One image. Its false relations stay out of `relations`, where other tools would take them for true."""
+    entry = written_keys(record, {"id", "image", "split", "objects", "relations"}, taken=_IMAGE_KEYS)
+    entry["image_id"] = record["id"]
+    if "image" in record:
+        entry["file_name"] = relative_path(record["image"], folder)
+
+    object_keys = {"label", "box", "segment"} if "pan_seg_file_name" in record else {"label", "box"}
+    entry["annotations"] = [
+        written_keys(item, object_keys, taken=_OBJECT_KEYS)
+        | {"bbox": item["box"], "category_id": class_id[item["label"]]}
+        for item in record["objects"]
+    ]
+    entry["segments_info"] = [
+        {"id": number, "isthing": 1, "iscrowd": 0, **_segment(item), "category_id": class_id[item["label"]]}
+        for number, item in enumerate(record["objects"], start=1)
+    ]
+
+    true_relations, false_relations = set_false_aside(record["relations"])
+    entry["relations"] = [[row["subject"], row["object"], predicate_id[row["predicate"]]] for row in true_relations]
+    relation_keys = [without(row, "subject", "predicate", "object") for row in true_relations]
+    if any(relation_keys):
+        entry["relation_keys"] = relation_keys
+    if false_relations:
+        entry[FALSE_RELATIONS] = false_relations
+    return entry
 
 
 def _segment(item: Record) -> Record:

@@ -130,7 +130,8 @@ def _case(diagnosis: Diagnosis, outcome: Tensor, case: Case) -> dict[str, Any]:
 def _drawing(graph: GraphSet, verdicts: Iterable[str]) -> Drawing:
     """The related objects of one graph, with the scorer's verdicts, which depend on its protocol."""
     graph = graph.with_objects(graph.degree > 0) if len(graph.edge_type) else graph
-    drawing, by_row = Drawing.of(replace(graph, extras=[""])[0]), list(verdicts)
+    drawing = Drawing.of(graph.without_columns()[0])
+    by_row = list(verdicts)
     for *_, relation in drawing.network.edges(data=True):
         relation["verdict"] = by_row[relation["row"]]
     return drawing

@@ -14,20 +14,22 @@ MISSED = max(KS)
 
 
 def ranked(predicted: GraphSet, *, constrained: bool, protocol: Protocol) -> GraphSet:
-    """Each graph's best relations, best first. Ties keep the order of the file.
+    """Each graph's best relations that hold, best first. Ties keep the order of the file.
 
     Args:
         constrained: Keep only the best predicate of each ordered pair.
     """
-    rows = order_in_groups(
-        predicted.edge_graph, triplet_scores(predicted.score, predicted.edge_index, predicted.edge_score)
-    )
+    predicted = predicted.without_false_relations()
+    scores = triplet_scores(predicted.score, predicted.edge_index, predicted.edge_score)
+    rows = order_in_groups(predicted.edge_graph, scores)
     if constrained or protocol == "strict":
         rows = rows[_first_of_each(_row_keys(predicted, with_predicate=not constrained)[rows])]
     return predicted.with_relations(rows[rank_in_group(predicted.edge_graph[rows]) < MISSED])
 
 
 def has_rival_predicates(graphs: GraphSet) -> bool:
+    """Whether any pair has two different predicates that hold."""
+    graphs = graphs.without_false_relations()
     return len(_row_keys(graphs, with_predicate=True).unique()) > len(_row_keys(graphs, with_predicate=False).unique())
 
 

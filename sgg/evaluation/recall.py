@@ -23,13 +23,14 @@ class Recall:
     """Takes predictions in any order and any portions, and keeps only two ranks for each true relation.
 
     Attributes:
+        truth: The true graphs without their false relations. E counts the relations that are left.
         ranks: [2, E] with and without the graph constraint. What was never predicted is missed.
         covered: [N] in SGDet, the true objects that a predicted box covers, whatever its label.
     """
 
     def __init__(self, truth: GraphSet, *, protocol: Protocol = "standard") -> None:
         require_choice("protocol", protocol, Protocol)
-        truth.require_labels()
+        truth = truth.require_labels().without_false_relations()
         self.truth = without_repeats(truth) if protocol == "strict" else truth
         self.protocol = protocol
         self.ranks = torch.full((2, len(self.truth.edge_type)), MISSED)

@@ -12,7 +12,7 @@ from graphs.core.graph_set import GraphSet
 from graphs.core.scene_graph import SceneGraph, counted
 from graphs.errors import InputError
 from sgg.prediction.ranking import Cut, Prediction
-from sgg.prediction.sure import sure_graph, sure_rows
+from sgg.prediction.sure import sure_graph
 from sgg.settings.choices import Task
 
 if TYPE_CHECKING:
@@ -38,13 +38,12 @@ class PredictedGraph(SceneGraph):
         return self._known_rule().threshold
 
     def sure(self) -> "PredictedGraph":
-        """The relations that reach `threshold`, each said once, and their objects. Scores, keys and features follow."""
-        whole, (threshold, detected) = GraphSet.from_graphs([self]), self._known_rule()
-        graph = PredictedGraph.from_dict(sure_graph(whole, threshold, detected=detected)[0].to_dict())
-        graph._rule, graph._photo = self._rule, self.photo
-        if self.x is not None:
-            rows = sure_rows(whole, threshold, detected=detected)
-            graph.x, graph.edge_attr = self.x[self.edge_index[:, rows].unique()], self.edge_attr[rows]
+        """The relations that reach `threshold`, each said once, and their objects. All their columns follow."""
+        rule = self._known_rule()
+        sure = sure_graph(GraphSet.from_graphs([self]), rule.threshold, detected=rule.detected)
+        graph = PredictedGraph.from_dict(sure[0].to_dict())
+        graph._rule = rule
+        graph._photo = self.photo
         return graph
 
     def draw(self, path: Path | str | None = None) -> Image.Image:
@@ -98,11 +97,9 @@ class Request:
 
     def _graphs_of(self, prediction: Prediction, rule: _Rule) -> Iterator[PredictedGraph]:
         ranked = self.cut(prediction)
-        x, edge_attr = prediction.features_of(ranked) if self.features else prediction.features
+        if self.features:
+            ranked = prediction.with_features(ranked)
         for row in range(len(ranked)):
             graph = PredictedGraph.from_dict(ranked[row].to_dict())
             graph._rule = rule
-            if self.features:
-                graph.x = x[ranked.node_ptr[row] : ranked.node_ptr[row + 1]]
-                graph.edge_attr = edge_attr[ranked.edge_ptr[row] : ranked.edge_ptr[row + 1]]
             yield graph

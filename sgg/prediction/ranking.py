@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from graphs.core.graph_set import GraphSet
-from graphs.core.segments import order_in_groups, pointers, rank_in_group
+from graphs.core.segments import order_in_groups, rank_in_group
 from graphs.core.triplets import TripletCounts, triplet_scores
 from graphs.errors import InputError
 
@@ -32,14 +32,7 @@ class Prediction:
         predicate = predicate[pair]
         if unconstrained:  # the best `top` of all lie on the best `top` pairs
             pair, predicate = self._best_of_all(pair, probability[pair], top)
-        edge_graph = self.graphs.node_graph[self.pairs[0, pair]]
-        return replace(
-            self.graphs,
-            edge_ptr=pointers(torch.bincount(edge_graph, minlength=len(self.graphs))),
-            edge_index=self.pairs[:, pair],
-            edge_type=predicate,
-            edge_score=self.predicates[pair, predicate],
-        )
+        return self.graphs.with_pairs(self.pairs[:, pair], predicate, score=self.predicates[pair, predicate])
 
     def favouring_unseen(self, counts: TripletCounts, factor: float) -> "Prediction":
         """With `factor` times the odds for each triplet that `counts` lacks. A pair stays as likely to be related.
@@ -51,12 +44,13 @@ class Prediction:
         tilted = torch.where(counts.seen_between(self.graphs, self.pairs), self.predicates / factor, self.predicates)
         return replace(self, predicates=normalize(tilted, p=1, eps=1e-30) * self.predicates.sum(dim=1, keepdim=True))
 
-    def features_of(self, ranked: GraphSet) -> tuple[Tensor, Tensor]:
-        """One row for each object and each relation of what `ranked` gave."""
+    def with_features(self, ranked: GraphSet) -> GraphSet:
+        """What `ranked` gave, with the features as columns, which a graph has as `x` and `edge_attr`."""
+        object_features, pair_features = self.features
         nodes = len(self.graphs.y)
-        keys, rows = (self.pairs[0] * nodes + self.pairs[1]).sort()
+        keys, pair_rows = (self.pairs[0] * nodes + self.pairs[1]).sort()
         wanted = torch.searchsorted(keys, ranked.edge_index[0] * nodes + ranked.edge_index[1])
-        return self.features[0], self.features[1][rows[wanted]]
+        return ranked.with_columns(objects={"x": object_features}, relations={"attr": pair_features[pair_rows[wanted]]})
 
     def _best_of_all(self, pair: Tensor, highest: Tensor, top: int) -> tuple[Tensor, Tensor]:
         """The best (pair, predicate) rows among an image's ranked `pair`s, whose best predicates have `highest`."""

@@ -1,9 +1,16 @@
-"""The part of a prediction that a person would accept."""
+"""The sure graph: the part of a prediction that a person would accept.
 
-import json
+A prediction ranks about a hundred relations, and many of them say the same thing again. The sure graph is made in
+three steps:
+
+1. Where the boxes are a detector's, drop the detections that are guesses or duplicates: `_sift_detections`.
+2. Rank the relations that reach the threshold, best first.
+3. Go down that list, and keep each relation that adds something to those kept before it: `_Selection`.
+"""
+
 from collections import Counter, defaultdict
-from dataclasses import replace
 from itertools import product
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,26 +20,29 @@ from graphs.core.graph_set import GraphSet
 from graphs.core.segments import order_in_groups
 from graphs.core.triplets import triplet_scores
 
+# The triplet score from which a relation is sure, for a run that has not set its own on validation.
 DEFAULT_THRESHOLD = 0.02
-MOST_ALIKE = 2  # relations with the same three names
-RIVAL_SHARE = 0.4  # of the score of the best relation between a detection and something larger, that another needs
-SURE_OBJECT = 0.12  # a detection with a lower score is a guess
-SAME_THING = 0.85  # the IoU from which two detections show one thing; a man and his suit have less
-SAME_PLACE = 0.6  # from this IoU they may show one, so what is said of one is not said of the other
-SAME_NAME = 0.8  # for two of one name, the share of the smaller that lies in the larger
+
+# A detection with a lower score is a guess.
+SURE_OBJECT = 0.12
+# From this IoU, two detections show one thing, whatever their names. A man and his suit have less.
+DUPLICATE_IOU = 0.85
+# Two detections with one name also show one thing if more than this share of the smaller lies in the larger.
+DUPLICATE_SHARE_INSIDE = 0.8
+# From this IoU, two detections may show one thing. Both stay, but what is said of one is not said of the other.
+SAME_PLACE_IOU = 0.6
+
+# An image shows the same three names at most this often. A shelf of twenty books gives two lines of "book on shelf".
+MAX_EQUAL_TRIPLETS = 2
+# A detection's further relations to larger things need this share of the score of its best one.
+# The rider's glove is not also "of" her horse.
+MIN_SHARE_OF_BEST_SCORE = 0.4
 
 
 def sure_graph(graphs: GraphSet, threshold: float, *, detected: bool) -> GraphSet:
-    """The relations of `sure_rows` and their objects, with their scores and keys."""
-    rows = sure_rows(graphs, threshold, detected=detected)
-    related = graphs.with_relations(rows)
-    is_kept = related.degree > 0
-    extras = list(graphs.extras)
-    for index in (index for index, keys in enumerate(extras) if keys):
-        (first, end), (first_row, end_row) = graphs.node_ptr[index : index + 2], related.edge_ptr[index : index + 2]
-        objects, relations = is_kept[first:end].nonzero()[:, 0], rows[first_row:end_row] - graphs.edge_ptr[index]
-        extras[index] = _renumbered(extras[index], objects=objects.tolist(), relations=relations.tolist())
-    return replace(related.with_objects(is_kept), extras=extras)
+    """The relations of `sure_rows` and their objects, with all their columns."""
+    related = graphs.with_relations(sure_rows(graphs, threshold, detected=detected))
+    return related.with_objects(related.degree > 0)
 
 
 def sure_rows(graphs: GraphSet, threshold: float, *, detected: bool) -> Tensor:
@@ -43,77 +53,149 @@ def sure_rows(graphs: GraphSet, threshold: float, *, detected: bool) -> Tensor:
     Args:
         detected: The boxes are a detector's, so several may show one thing. Given boxes are all distinct.
     """
-    scores = triplet_scores(graphs.score, graphs.edge_index, graphs.edge_score)
-    fits = (scores >= threshold) & (graphs.edge_index[0] != graphs.edge_index[1])
-    twins: dict[int, list[int]] = {}
+    scores = triplet_scores(graphs.score, graphs.edge_index, graphs.edge_score)  # [E]
+    subjects, targets = graphs.edge_index
+    is_candidate = graphs.holds & (scores >= threshold) & (subjects != targets)  # [E]
+
+    in_same_place: dict[int, list[int]] = {}
     if detected:
-        is_distinct, twins = _distinct_things(graphs)
-        fits &= is_distinct[graphs.edge_index].all(dim=0)
-    rows = order_in_groups(graphs.edge_graph, scores)
-    rows = rows[fits[rows]]
-    ranked, areas = graphs.with_relations(rows), area(graphs.boxes).tolist()
+        is_kept, in_same_place = _sift_detections(graphs)
+        is_candidate &= is_kept[subjects] & is_kept[targets]
 
-    kept, said, alike = [], set[object](), Counter[tuple[int, ...]]()
-    anchored: dict[int, float] = {}
-    columns = (
-        scores[rows].tolist(),
-        ranked.edge_graph.tolist(),
-        *ranked.edge_index.tolist(),
-        *ranked.triplets.T.tolist(),
-    )
-    for row, score, graph, subject, target, subject_class, predicate, target_class in zip(
-        rows.tolist(), *columns, strict=True
-    ):
-        triplet = graph, subject_class, predicate, target_class
-        claims = {
-            frozenset((subject, target)),
-            (subject, predicate, target_class),
-            ("ends", subject, predicate, target),
-        }
-        if areas[target] < areas[subject]:  # a racket has one holder, but a table bears many things
-            claims.add((predicate, target))
-        smaller = min(subject, target, key=areas.__getitem__)  # the rider's glove is not also "of" her horse
-        is_outdone = detected and score < RIVAL_SHARE * anchored.get(smaller, 0)
-        if said.isdisjoint(claims) and alike[triplet] < MOST_ALIKE and not is_outdone:
-            anchored.setdefault(smaller, score)
-            kept.append(row)
-            said |= claims
-            said.update(
-                product(["ends"], [subject, *twins.get(subject, ())], [predicate], [target, *twins.get(target, ())])
-            )
-            alike[triplet] += 1
-    return torch.tensor(kept, dtype=torch.long)
+    ranked_rows = order_in_groups(graphs.edge_graph, scores)
+    ranked_rows = ranked_rows[is_candidate[ranked_rows]]
+
+    selection = _Selection(area(graphs.boxes).tolist(), in_same_place, detected=detected)
+    kept_rows = []
+    for row, relation in zip(ranked_rows.tolist(), _relations(graphs, ranked_rows, scores), strict=True):
+        if selection.accepts(relation):
+            selection.add(relation)
+            kept_rows.append(row)
+    return torch.tensor(kept_rows, dtype=torch.long)
 
 
-def _distinct_things(graphs: GraphSet) -> tuple[Tensor, dict[int, list[int]]]:
-    """[N] whether a detection is sure, and the surest of those that show its thing; and the others in its place."""
-    twins = defaultdict(list)
-    scores = graphs.score.nan_to_num(1)
-    nodes = order_in_groups(graphs.node_graph, scores)
+class _Relation(NamedTuple):
+    """One relation in plain numbers. `subject` and `target`, its object, are rows of the whole set."""
+
+    graph: int
+    subject: int
+    target: int
+    subject_class: int
+    predicate: int
+    target_class: int
+    score: float
+
+    @property
+    def triplet(self) -> tuple[int, int, int, int]:
+        """Its three names, within its graph."""
+        return self.graph, self.subject_class, self.predicate, self.target_class
+
+
+def _relations(graphs: GraphSet, rows: Tensor, scores: Tensor) -> list[_Relation]:
+    columns = (graphs.edge_graph[rows], *graphs.edge_index[:, rows], *graphs.triplets[rows].T, scores[rows])
+    return list(map(_Relation, *(column.tolist() for column in columns)))
+
+
+class _Selection:
+    """Remembers what the relations that were kept have said, and tells whether another one adds to it.
+
+    Args:
+        areas: The area of each object's box.
+        in_same_place: For a detection, the others that may show the same thing.
+        detected: The boxes are a detector's.
+    """
+
+    def __init__(self, areas: list[float], in_same_place: dict[int, list[int]], *, detected: bool) -> None:
+        self._areas = areas
+        self._in_same_place = in_same_place
+        self._detected = detected
+
+        self._pairs: set[tuple[int, int]] = set()  # (subject, target), and the reverse
+        self._statements: set[tuple[int, int, int]] = set()  # (subject, predicate, target)
+        self._said_of_subject: set[tuple[int, int, int]] = set()  # (subject, predicate, the target's class)
+        self._said_of_small_target: set[tuple[int, int]] = set()  # (predicate, target)
+        self._triplet_counts: Counter[tuple[int, int, int, int]] = Counter()
+        self._best_score: dict[int, float] = {}  # by the smaller object of a relation
+
+    def accepts(self, relation: _Relation) -> bool:
+        """Whether the relation says something new. Relations must come best first."""
+        subject = relation.subject
+        target = relation.target
+        predicate = relation.predicate
+
+        # Two objects have one relation: after "man wearing hat", "hat on man" adds nothing.
+        if (subject, target) in self._pairs:
+            return False
+        # This was said of other boxes in the same places, such as a "man" and a "person" around one figure.
+        if (subject, predicate, target) in self._statements:
+            return False
+        # A man who is "wearing shoe" is not said to wear the other shoe too.
+        if (subject, predicate, relation.target_class) in self._said_of_subject:
+            return False
+        # A racket has one holder. This rule spares larger targets, since a table bears many things.
+        if self._has_small_target(relation) and (predicate, target) in self._said_of_small_target:
+            return False
+        if self._triplet_counts[relation.triplet] >= MAX_EQUAL_TRIPLETS:
+            return False
+        if self._detected:
+            best_score = self._best_score.get(self._smaller_object(relation), 0)
+            return relation.score >= MIN_SHARE_OF_BEST_SCORE * best_score
+        return True
+
+    def add(self, relation: _Relation) -> None:
+        """Remember a relation that is kept."""
+        subject = relation.subject
+        target = relation.target
+        predicate = relation.predicate
+
+        self._pairs.update([(subject, target), (target, subject)])
+        subjects = [subject, *self._in_same_place.get(subject, [])]
+        targets = [target, *self._in_same_place.get(target, [])]
+        self._statements.update(product(subjects, [predicate], targets))
+        self._said_of_subject.add((subject, predicate, relation.target_class))
+        if self._has_small_target(relation):
+            self._said_of_small_target.add((predicate, target))
+        self._triplet_counts[relation.triplet] += 1
+        self._best_score.setdefault(self._smaller_object(relation), relation.score)
+
+    def _has_small_target(self, relation: _Relation) -> bool:
+        return self._areas[relation.target] < self._areas[relation.subject]
+
+    def _smaller_object(self, relation: _Relation) -> int:
+        return relation.target if self._has_small_target(relation) else relation.subject
+
+
+def _sift_detections(graphs: GraphSet) -> tuple[Tensor, dict[int, list[int]]]:
+    """Find the detections that are guesses, or duplicates of a better one.
+
+    Returns:
+        [N] whether each detection is kept, and for each detection the others that are in the same place.
+    """
+    scores = graphs.score.nan_to_num(1)  # [N]
     is_kept = scores >= SURE_OBJECT
-    nodes = nodes[is_kept[nodes]]
-    for group in nodes.split(torch.bincount(graphs.node_graph[nodes], minlength=len(graphs)).tolist()):
-        better, worse = group[torch.triu_indices(len(group), len(group), 1)]
-        first, second = graphs.boxes[better], graphs.boxes[worse]
-        is_inside = overlap(first, second) > SAME_NAME * torch.minimum(area(first), area(second))
-        overlaps = iou(first, second)
-        for node, twin in torch.stack([better, worse], dim=1)[overlaps >= SAME_PLACE].tolist():
-            twins[node].append(twin)
-            twins[twin].append(node)
-        is_same = (overlaps >= SAME_THING) | (is_inside & (graphs.y[better] == graphs.y[worse]))
+    ranked = order_in_groups(graphs.node_graph, scores)
+    ranked = ranked[is_kept[ranked]]
+    counts = torch.bincount(graphs.node_graph[ranked], minlength=len(graphs))  # [G]
+
+    in_same_place = defaultdict(list)
+    for detections in ranked.split(counts.tolist()):
+        # All P pairs of one image's detections, as (better, worse), in the order of the better one.
+        pairs = detections[torch.triu_indices(len(detections), len(detections), offset=1)].T  # [P, 2]
+        better_boxes, worse_boxes = graphs.boxes[pairs.T]  # [P, 4] each
+        ious = iou(better_boxes, worse_boxes)
+        for better, worse in pairs[ious >= SAME_PLACE_IOU].tolist():
+            in_same_place[better].append(worse)
+            in_same_place[worse].append(better)
+
+        smaller_area = torch.minimum(area(better_boxes), area(worse_boxes))
+        is_inside = overlap(better_boxes, worse_boxes) > DUPLICATE_SHARE_INSIDE * smaller_area
+        has_same_name = graphs.y[pairs[:, 0]] == graphs.y[pairs[:, 1]]
+        is_duplicate = (ious >= DUPLICATE_IOU) | (is_inside & has_same_name)  # [P]
+
+        # As in non-maximum suppression, a detection that was dropped drops no other.
         dropped: set[int] = set()
-        for node, double in zip(better[is_same].tolist(), worse[is_same].tolist(), strict=True):
-            if node not in dropped:
-                dropped.add(double)
+        for better, worse in pairs[is_duplicate].tolist():
+            if better not in dropped:
+                dropped.add(worse)
         is_kept[list(dropped)] = False
-    return is_kept, twins
-
-
-def _renumbered(extras: str, **kept: list[int]) -> str:
-    """A graph's unknown keys, when only these of its objects and relations stay."""
-    keys = json.loads(extras)
-    for part, rows in kept.items():
-        by_row = keys.pop(part, {})
-        if moved := {new: by_row[str(old)] for new, old in enumerate(rows) if str(old) in by_row}:
-            keys[part] = moved
-    return json.dumps(keys) if keys else ""
+    return is_kept, in_same_place

@@ -15,10 +15,13 @@ from sgg.settings.settings import Settings
 
 
 def seen_graphs(dataset: GraphSet) -> GraphSet:
-    """The training and validation graphs, checked, in a vocabulary that owes nothing to the test split."""
-    if not len(dataset.require_split("train").edge_type):
+    """The training and validation graphs, checked, in a vocabulary that owes nothing to the test split.
+
+    They have no false relations, so no later step of training can take one for true.
+    """
+    if not dataset.require_split("train").holds.any():
         raise InputError(f"{dataset.source}: the training split has no relation to learn from")
-    seen = dataset.in_split("train", "val").require_labels()
+    seen = dataset.in_split("train", "val").require_labels().without_false_relations()
     refuse_crowded(seen)
     try:
         return with_usable_images(seen.in_vocabulary(seen.used_vocabulary()))
