@@ -327,8 +327,7 @@ def _tensor(values: array) -> Tensor:
 
 
 def _scores_of(rows: Sequence[Mapping[str, Any]]) -> list[float]:
-    scores = [row.get("score") for row in rows]
-    return [math.nan if score is None else score for score in scores]
+    return [math.nan if row.get("score") is None else row["score"] for row in rows]
 
 
 def _other_keys(rows: Sequence[Mapping[str, Any]], known: frozenset[str]) -> dict[int, Record]:

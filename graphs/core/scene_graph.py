@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from graphs.core.record_form import Record, graph_record, network_of, object_records, relation_records
-from graphs.core.rows.columns import NO_VALUE, Columns, is_column_name
+from graphs.core.rows.columns import NO_VALUE, Columns, is_column_name, packed
 from graphs.core.rows.storage import EDGE_ATTRIBUTES, NODE_ATTRIBUTES, OWN_ATTRIBUTES, SceneStorage
 from graphs.core.scores import triplet_scores
 from graphs.core.vocabulary import UNLABELLED, Vocabulary
@@ -54,8 +54,9 @@ class SceneGraph(Data):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__()
-        self.__dict__["_store"] = SceneStorage(_parent=self)
-        self.update(kwargs)
+        storage = SceneStorage(_parent=self)
+        storage.set_all(kwargs)
+        self.__dict__["_store"] = storage
 
     def __setattr__(self, key: str, value: Any) -> None:
         if key == "edge_index":
@@ -67,14 +68,10 @@ class SceneGraph(Data):
     @classmethod
     def with_fields(cls, fields: dict[str, Any], objects: Columns, relations: Columns) -> "SceneGraph":
         """A graph from its fields and the further columns of its rows. It takes only its own part of their text."""
-        object_count = len(fields["y"])
-        key_start = torch.full((object_count + len(fields["edge_type"]),), _KEY_OFFSET + NO_VALUE)
-        key_text = ""
-        if objects.key_start is not None or relations.key_start is not None:
-            keys = Columns.of_lines(objects.lines(object_count) + relations.lines(len(fields["edge_type"])))
-            if keys.key_start is not None:
-                key_start = _KEY_OFFSET + keys.key_start
-                key_text = keys.key_text
+        object_count = fields["y"].size(0)
+        lines = objects.lines(object_count) + relations.lines(fields["edge_type"].size(0))
+        starts, key_text = packed(lines)
+        key_start = torch.from_numpy(starts + _KEY_OFFSET)
         return cls(
             **fields,
             **objects.tensors,
@@ -112,7 +109,7 @@ class SceneGraph(Data):
         """Refuse a graph in which a transform has left an object or a relation without its own values."""
         for names, size in ((NODE_ATTRIBUTES, self.num_nodes), (EDGE_ATTRIBUTES, self.num_edges)):
             for name in names:
-                if len(self[name]) != size:
+                if self[name].size(0) != size:
                     raise InputError(
                         f"id {self.image_id!r}: {name} has {len(self[name])} rows where {size} are needed; "
                         "`subgraph` and `edge_subgraph` choose rows in all columns at once"

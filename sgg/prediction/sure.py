@@ -9,8 +9,9 @@ three steps:
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -65,7 +66,7 @@ def sure_rows(graphs: GraphSet, threshold: float, *, detected: bool) -> Tensor:
     ranked_rows = order_in_groups(graphs.edge_graph, scores)
     ranked_rows = ranked_rows[is_candidate[ranked_rows]]
 
-    selection = _Selection(area(graphs.boxes).tolist(), in_same_place, detected=detected)
+    selection = _Selection(in_same_place, detected=detected)
     kept_rows = []
     for row, relation in zip(ranked_rows.tolist(), _relations(graphs, ranked_rows, scores), strict=True):
         if selection.accepts(relation):
@@ -74,7 +75,8 @@ def sure_rows(graphs: GraphSet, threshold: float, *, detected: bool) -> Tensor:
     return torch.tensor(kept_rows, dtype=torch.long)
 
 
-class _Relation(NamedTuple):
+@dataclass(slots=True)
+class _Relation:
     """One relation in plain numbers. `subject` and `target`, its object, are rows of the whole set."""
 
     graph: int
@@ -84,29 +86,44 @@ class _Relation(NamedTuple):
     predicate: int
     target_class: int
     score: float
+    has_small_target: bool  # the target's box is smaller than the subject's
 
     @property
     def triplet(self) -> tuple[int, int, int, int]:
         """Its three names, within its graph."""
         return self.graph, self.subject_class, self.predicate, self.target_class
 
+    @property
+    def smaller_object(self) -> int:
+        return self.target if self.has_small_target else self.subject
 
-def _relations(graphs: GraphSet, rows: Tensor, scores: Tensor) -> list[_Relation]:
-    columns = (graphs.edge_graph[rows], *graphs.edge_index[:, rows], *graphs.triplets[rows].T, scores[rows])
-    return list(map(_Relation, *(column.tolist() for column in columns)))
+
+def _relations(graphs: GraphSet, rows: Tensor, scores: Tensor) -> Iterator[_Relation]:
+    """The relations in these rows."""
+    subjects, targets = graphs.edge_index[:, rows]
+    areas = area(graphs.boxes)
+    columns = (  # in the order of `_Relation`'s fields
+        graphs.edge_graph[rows],
+        subjects,
+        targets,
+        graphs.y[subjects],
+        graphs.edge_type[rows],
+        graphs.y[targets],
+        scores[rows],
+        areas[targets] < areas[subjects],
+    )
+    return map(_Relation, *(column.tolist() for column in columns))
 
 
 class _Selection:
     """Remembers what the relations that were kept have said, and tells whether another one adds to it.
 
     Args:
-        areas: The area of each object's box.
         in_same_place: For a detection, the others that may show the same thing.
         detected: The boxes are a detector's.
     """
 
-    def __init__(self, areas: list[float], in_same_place: dict[int, list[int]], *, detected: bool) -> None:
-        self._areas = areas
+    def __init__(self, in_same_place: dict[int, list[int]], *, detected: bool) -> None:
         self._in_same_place = in_same_place
         self._detected = detected
 
@@ -133,12 +150,12 @@ class _Selection:
         if (subject, predicate, relation.target_class) in self._said_of_subject:
             return False
         # A racket has one holder. This rule spares larger targets, since a table bears many things.
-        if self._has_small_target(relation) and (predicate, target) in self._said_of_small_target:
+        if relation.has_small_target and (predicate, target) in self._said_of_small_target:
             return False
         if self._triplet_counts[relation.triplet] >= MAX_EQUAL_TRIPLETS:
             return False
         if self._detected:
-            best_score = self._best_score.get(self._smaller_object(relation), 0)
+            best_score = self._best_score.get(relation.smaller_object, 0)
             return relation.score >= MIN_SHARE_OF_BEST_SCORE * best_score
         return True
 
@@ -153,16 +170,10 @@ class _Selection:
         targets = [target, *self._in_same_place.get(target, [])]
         self._statements.update(product(subjects, [predicate], targets))
         self._said_of_subject.add((subject, predicate, relation.target_class))
-        if self._has_small_target(relation):
+        if relation.has_small_target:
             self._said_of_small_target.add((predicate, target))
         self._triplet_counts[relation.triplet] += 1
-        self._best_score.setdefault(self._smaller_object(relation), relation.score)
-
-    def _has_small_target(self, relation: _Relation) -> bool:
-        return self._areas[relation.target] < self._areas[relation.subject]
-
-    def _smaller_object(self, relation: _Relation) -> int:
-        return relation.target if self._has_small_target(relation) else relation.subject
+        self._best_score.setdefault(relation.smaller_object, relation.score)
 
 
 def _sift_detections(graphs: GraphSet) -> tuple[Tensor, dict[int, list[int]]]:

@@ -1,5 +1,6 @@
 """The columns that objects or relations have besides the fields that every graph has."""
 
+import io
 import json
 import re
 from array import array
@@ -53,13 +54,8 @@ class Columns:
     @classmethod
     def of_lines(cls, lines: Iterable[str]) -> "Columns":
         """Columns from the JSON text of each row's other keys, which is "" for a row that has none."""
-        builder = KeysBuilder()
-        size = 0
-        for line in lines:
-            if line:
-                builder.add(size, line)
-            size += 1
-        return builder.build(size)
+        starts, key_text = packed(lines)
+        return cls(key_start=torch.from_numpy(starts), key_text=key_text) if key_text else cls()
 
     @classmethod
     def concatenate(cls, parts: Sequence["Columns"], sizes: Sequence[int]) -> "Columns":
@@ -127,12 +123,12 @@ class Columns:
         if self.key_start is None:
             return self
         size = len(self.key_start)
+        lines = self.lines(size)
+        if json.dumps(keys[0]) not in "".join(lines):  # the usual case, and training asks at every step
+            return self
         is_changed = self.has_key(keys[0], size)
         if rows is not None:
             is_changed &= rows
-        if not is_changed.any():
-            return self
-        lines = self.lines(size)
         for row in is_changed.nonzero()[:, 0].tolist():
             lines[row] = _line_without(lines[row], keys)
         return replace(Columns.of_lines(lines), tensors=self.tensors)
@@ -162,6 +158,19 @@ class KeysBuilder:
 
 # It escapes line breaks and all that is not ASCII, so a row's keys are one line, with one byte a character.
 _encode: Callable[[Any], str] = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def packed(lines: Iterable[str]) -> tuple[np.ndarray, str]:
+    """Where each line starts in one text, or `NO_VALUE` for an empty one, and that text."""
+    starts = array("q")
+    text = io.StringIO()
+    for line in lines:
+        if line:
+            starts.append(text.tell())
+            text.write(f"{line}\n")
+        else:
+            starts.append(NO_VALUE)
+    return np.array(starts, dtype=np.int64), text.getvalue()
 
 
 def key_line(keys: Mapping[str, Any]) -> str:

@@ -24,6 +24,10 @@ class SceneStorage(GlobalStorage):
     and the other columns as they were. Here the columns follow.
     """
 
+    def set_all(self, attributes: dict[str, Any]) -> None:
+        """Fill a new storage. PyG's `update` would look for each key in a cache, which a new storage does not have."""
+        self._mapping.update({key: value for key, value in attributes.items() if value is not None})
+
     def is_node_attr(self, key: str) -> bool:
         if key in OWN_ATTRIBUTES:
             return key in NODE_ATTRIBUTES and len(self[key]) == self.num_nodes
