@@ -2,12 +2,17 @@
 
 import shutil
 from dataclasses import replace
+from itertools import count, islice
+from pathlib import Path
 
 import pytest
 from PIL import Image
 
 import sgg
-from graphs import GraphSet, InputError, write_graphs
+from graphs import GraphSet, InputError, read_graphs, write_graphs
+from graphs.datasets.fingerprints import Fingerprints
+from graphs.datasets.splits import TEST_SHARE, id_fraction
+from sgg.evaluation.leaks import marked, marked_ids
 
 
 @pytest.fixture
@@ -55,3 +60,55 @@ def test_an_experiment_scores_no_test_image_that_its_training_split_holds(leaky,
     assert "left out 2 of 10 test images" in outcome.err
     assert "the 8 images of the test split" in (leaky / "out/study.md").read_text(encoding="utf-8")
     assert "SGCls R@50, standard protocol, in percent" in " ".join(outcome.out.split())
+
+
+def left_out(outcome):
+    """The note that names the images."""
+    assert outcome.status == 0, outcome.err
+    return [line for line in outcome.err.splitlines() if line.startswith("left out")]
+
+
+@pytest.mark.parametrize("given", ["graphs.jsonl", "images"])
+def test_score_leaves_out_what_evaluate_does_without_splits_and_for_a_folder(given, cli, full_run, toy, tmp_path):
+    hashed_to_test = (name for name in map(str, count()) if id_fraction(name) >= 1 - TEST_SHARE)
+    graphs = GraphSet.concatenate([toy.in_split("train")[:2], toy.in_split("test")[:2]])
+    ids = list(islice(hashed_to_test, len(graphs)))
+    (tmp_path / "images").mkdir()
+    paths = [str(shutil.copy(path, tmp_path / f"images/{ids[row]}.png")) for row, path in enumerate(graphs.image_path)]
+    write_graphs(replace(graphs, image_id=ids, image_path=paths, split=[""] * len(ids)), tmp_path / "graphs.jsonl")
+    cli("predict", full_run, tmp_path / given, "--out", tmp_path / "out.jsonl")
+
+    evaluated = left_out(cli("evaluate", full_run, tmp_path))
+    shutil.rmtree(tmp_path / "images")
+
+    assert evaluated[0].startswith("left out 2 of 4")
+    assert left_out(cli("score", tmp_path, tmp_path / "out.jsonl")) == evaluated
+
+
+def test_train_and_val_are_still_scored_and_another_run_s_marks_go(cli, full_run, toy_folder, toy, tmp_path):
+    cli("predict", full_run, toy_folder, "--out", tmp_path / "out.jsonl")
+    predicted = read_graphs(tmp_path / "out.jsonl")
+
+    assert marked_ids(predicted) == set(toy.in_split("train", "val").image_id)
+    assert not marked_ids(marked(predicted, lambda: Fingerprints.of(toy[:0])))
+    for split in ("train", "val"):
+        scores = cli("score", toy_folder, tmp_path / "out.jsonl", "--split", split, "--json").json
+        assert (scores["seen_in_training"], scores["all"]["images"]) == (0, toy.split.count(split))
+
+
+def test_evaluate_leaves_out_the_corrupted_copy_of_a_training_photo(cli, full_run, leaky):
+    cli("corrupt", leaky, leaky / "noisy", "--corruption", "gaussian_noise")
+
+    assert cli("evaluate", full_run, leaky / "noisy", "--json").json["seen_in_training"] == 2
+
+
+def test_a_grandchild_of_a_version_1_run_warns_whenever_it_is_scored(cli, full_run, toy_folder, tmp_path):
+    stored = Path(__file__).parents[1] / "stored" / "version-1"
+    data = stored / "graphs.jsonl"
+    cli("train", data, "--from", stored / "run", "--epochs", 1, "--out", tmp_path / "child")
+    cli("train", data, "--from", tmp_path / "child", "--epochs", 1, "--out", tmp_path / "grandchild")
+    cli("predict", tmp_path / "grandchild", data, "--out", tmp_path / "out.jsonl")
+
+    assert "format version 1" in cli("evaluate", tmp_path / "grandchild", data).err
+    assert "format version 1" in cli("score", data, tmp_path / "out.jsonl").err
+    assert "format version 1" not in cli("evaluate", full_run, toy_folder).err
