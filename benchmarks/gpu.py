@@ -28,6 +28,7 @@ from sgg.features.cache import FeatureCache
 from sgg.features.cached_encoder import CachedEncoder
 from sgg.features.photos import photos_of
 from sgg.prediction.predictor import Predictor
+from sgg.prediction.stream import stream
 from sgg.runs.folder import RunFolder
 from sgg.training.origin import Origin
 
@@ -87,7 +88,7 @@ def report(preset: str, settings: Settings, graphs: GraphSet, *, toy: bool) -> b
     for task in ("sgcls", "sgdet"):
 
         def predicted(part: GraphSet, task: Any = task, predictor: Predictor = predictor) -> list[GraphSet]:
-            return [prediction.ranked() for prediction in predictor.stream(part, task=task)]
+            return [prediction.ranked() for prediction in stream(predictor, part, task=task)]
 
         latency, objects = mean_seconds(lambda: predicted(graphs[:1])), len(predicted(graphs[:1])[0].y)
         predicted(graphs[:16])  # a batch has kernels of its own to load
@@ -112,9 +113,9 @@ def results(rig: Rig, graphs: GraphSet, device: torch.device, runtime: str) -> d
     encoder = Origin(RunFolder("never-written")).encoder(rig.step.settings.updated({"runtime": runtime}), device)
     source = uncached(CachedEncoder(encoder))
     predictor = Predictor(copy.deepcopy(rig.step.network).to(device), rig.predictor.knowledge, source)
-    encoded = source(photos_of(graphs), propose=True)
+    encoded = source(photos_of(graphs), also=["proposals"])
     given, named = (predictor(graphs, encoded, task=task, features=True) for task in ("predcls", "sgcls"))
-    found = [rows[:1, 4] for rows in encoded.proposals] or [encoded.tokens[:, :4].cpu()]
+    found = [rows[:1, 4] for rows in encoded.proposals] or [encoded.cell_boxes[:, :4].cpu()]
     return {
         "maps": encoded.maps.cpu(),
         "detector": torch.cat(found),

@@ -56,9 +56,10 @@ def main(run: str, photos: Path, count: int = 16, repeats: int = 3) -> None:
             shutil.copy(path, folder)
         loaded = sgg.load(run)
         source = loaded.predictor.source
-        if (reader := source.encoder.reader) is None:
+        ours = source.encoder.open_detector
+        if ours is None:
             raise typer.BadParameter("the run has no open-vocabulary detector to compare with")
-        detector = Baseline(reader.name, reader.queries(loaded.knowledge.vocabulary.objects))
+        detector = Baseline(ours.name, ours.queries(loaded.knowledge.vocabulary.objects))
         source.warm([Photo(str(cached))], show=False)  # this also converts the detector
 
         baseline, after = in_turn(detector, paths), f"after the encoder, {len(loaded.predict(cached).y)} objects"
@@ -78,7 +79,7 @@ def main(run: str, photos: Path, count: int = 16, repeats: int = 3) -> None:
         }
         many = medians({"baseline": baseline, **works}, repeats=repeats)
         rows += [[name, 1000 * many[name] / len(paths), many["baseline"] * len(paths) / many[name]] for name in works]
-        title = f"{reader.runtime_on(source.encoder.device)}, {torch.get_num_threads()} threads"
+        title = f"{ours.runtime_on(source.encoder.device)}, {torch.get_num_threads()} threads"
         print_table(["work", "ms a photo", "times faster"], rows, title=title)
 
         def process(*words: str) -> Callable[[], object]:

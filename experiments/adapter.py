@@ -24,10 +24,14 @@ from graphs.images.reading import read_image
 from graphs.support.console import note
 from perturb.degradations import degraded
 from sgg.devices import fp32_products, pick_device
-from sgg.features.backbone import Framing
-from sgg.features.open_detector import COMMON_NAMES, OpenDetector, Tower, name_logits, open_layout
+from sgg.features.extractor import Framing
+from sgg.features.owl.detector import OpenDetector, open_config
+from sgg.features.owl.heads import CellLayout, Heads
+from sgg.features.owl.queries import COMMON_NAMES
+from sgg.features.owl.tower import Tower
 from sgg.features.pretrained import Pretrained
-from sgg.layers.token_head import SHARPNESS, Scan
+from sgg.layers.cells.scores import CellScores
+from sgg.layers.cells.token_head import SHARPNESS
 from sgg.runs.tensors import write_tensors
 from sgg.settings.choices import OWL_VIT
 from sgg.training.step import warm_cosine
@@ -57,13 +61,17 @@ def main(
     random.seed(seed)
     torch.manual_seed(seed)
     device, training = pick_device("auto"), load_dataset(data).require_split("train")
-    reader = OpenDetector(detector, Framing((open_layout(Pretrained(detector)) or {})["side"]))
-    queries = reader.queries(sorted({*COMMON_NAMES, *training.used_vocabulary().objects})).to(device)
-    photos = torch.stack([reader.prepare(read_image(path)) for path in training.image_path]).to(device)
-    tower = reader._tower().requires_grad_(False).to(device)
+    config = open_config(Pretrained(detector))
+    if config is None:
+        raise typer.BadParameter(f"{detector} is no open-vocabulary detector")
+    frozen = OpenDetector(detector, Framing(config.side))
+    queries = frozen.queries(sorted({*COMMON_NAMES, *training.used_vocabulary().objects})).to(device)
+    photos = torch.stack([frozen.prepare(read_image(path)) for path in training.image_path]).to(device)
+    tower = frozen.load_tower().requires_grad_(False).to(device)
     weights = dict(tower.network.named_parameters())
     changes = fresh_changes(weights, rank, layers)
-    tower.resized = side != reader.side
+    heads = Heads(Heads.weights_of(tower.network, side // config.patch)).requires_grad_(False).to(device)
+    tower.resized = side != frozen.side
     for layer in tower.network.base_model.vision_model.encoder.modules():
         if isinstance(layer, nn.Linear):
             layer.weight.data = layer.weight.bfloat16()  # or each pass would convert them
@@ -71,11 +79,11 @@ def main(
     with fp32_products(device, tf32=True):
         for step in range(steps):
             clean = views(
-                photos, batch_size, side=2 * round(random.choice(PHOTO_SIDES) * side / 2), share=side / reader.side
+                photos, batch_size, side=2 * round(random.choice(PHOTO_SIDES) * side / 2), share=side / frozen.side
             )
             with torch.no_grad():
-                wanted = seen(tower, {}, clean, side)
-            terms = losses(seen(tower, changes, degraded(clean), side), wanted, queries)
+                wanted = seen(tower, heads, {}, clean, side)
+            terms = losses(seen(tower, heads, changes, degraded(clean), side), wanted, queries, frozen.cell_layout)
             torch.stack(list(terms.values())).sum().backward()
             torch.nn.utils.clip_grad_norm_(changes.values(), 1)
             optimiser.param_groups[0]["lr"] = learning_rate * warm_cosine((step + 0.5) / steps)
@@ -123,7 +131,7 @@ def views(photos: Tensor, count: int, *, side: int, share: float) -> Tensor:
     return torch.where(is_other, crops.roll(1, dims=0), crops).clamp(0, 1)
 
 
-def seen(tower: Tower, changes: dict[str, Tensor], images: Tensor, side: int) -> Seen:
+def seen(tower: Tower, heads: Heads, changes: dict[str, Tensor], images: Tensor, side: int) -> Seen:
     """A linear layer's change runs beside it, to spare the full gradient."""
 
     def beside(up: Tensor, down: Tensor, _: nn.Module, given: Any, output: Tensor) -> Tensor:
@@ -139,22 +147,25 @@ def seen(tower: Tower, changes: dict[str, Tensor], images: Tensor, side: int) ->
         for layer in tower.network.base_model.vision_model.encoder.layers[1::2]:
             hooks.enter_context(layer.layer_norm1.register_forward_hook(lambda *call: inner.append(call[2][:, 1:])))
         weights = adapted(dict(tower.network.named_parameters()), others)
-        cells, boxes = functional_call(tower, {f"network.{name}": weight for name, weight in weights.items()}, pixels)
+        hidden = functional_call(tower, {f"network.{name}": weight for name, weight in weights.items()}, pixels)
+    cells, boxes = heads(hidden)
     return Seen(cells.flatten(1, 2), boxes.flatten(1, 2), torch.stack(inner).float())
 
 
-def losses(found: Seen, wanted: Seen, queries: Tensor) -> dict[str, Tensor]:
+def losses(found: Seen, wanted: Seen, queries: Tensor, layout: CellLayout) -> dict[str, Tensor]:
     """Token by token, most of all where the clean photo shows an object; and for those objects, by their boxes."""
     cells = found.cells, wanted.cells
     ours, theirs = (
-        Scan(boxes, logits := name_logits(its, queries), logits.amax(dim=2)) for its, boxes, _ in (found, wanted)
+        CellScores(boxes, logits := layout.name_logits(its, queries), logits.amax(dim=2))
+        for its, boxes, _ in (found, wanted)
     )
     shares = 0.8 * (theirs.salience / 1.5).softmax(dim=1) + 0.2 / theirs.salience.size(1)
     spread, centre = torch.std_mean(wanted.inner, dim=(1, 2), keepdim=True)
     inner, wanted_inner = ((one.inner - centre) / spread for one in (found, wanted))
     by_token = {
         "inner": 20 * (1 - cosine_similarity(inner, wanted_inner, dim=3)).mean(dim=0),
-        "embeddings": 10 * (1 - cosine_similarity(found.cells[..., :-2], wanted.cells[..., :-2], dim=2)),
+        "embeddings": 10
+        * (1 - cosine_similarity(layout.embedding(found.cells), layout.embedding(wanted.cells), dim=2)),
         "names": _divergence(ours.logits, theirs.logits),
         "salience": 0.5 * smooth_l1_loss(ours.salience, theirs.salience, reduction="none"),
         "boxes": 2 * generalized_box_iou_loss(ours.boxes, theirs.boxes),
@@ -162,8 +173,10 @@ def losses(found: Seen, wanted: Seen, queries: Tensor) -> dict[str, Tensor]:
     best, tokens = shares.topk(min(OBJECTS, shares.size(1)))
     image = torch.arange(len(tokens), device=tokens.device).repeat_interleave(tokens.size(1))
     boxes = theirs.boxes[image, tokens.flatten()]
-    matched = (scan.matched(its.mT[..., None], boxes, image) for scan, its in zip((ours, theirs), cells, strict=True))
-    by_object = _divergence(*(name_logits(part, queries) for part in matched)).view_as(best)
+    matched = (
+        scan.matched_cells(its.mT[..., None], boxes, image) for scan, its in zip((ours, theirs), cells, strict=True)
+    )
+    by_object = _divergence(*(layout.name_logits(part, queries) for part in matched)).view_as(best)
     terms = {name: (term * shares).sum(dim=1).mean() for name, term in by_token.items()}
     return terms | {"objects": ((by_object * best).sum(dim=1) / best.sum(dim=1)).mean()}
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 import sgg
 from graphs import GraphSet, load_dataset
-from graphs.core.vocabulary import positions, renumber
+from graphs.core.vocabulary import Vocabulary, positions, renumber
 from graphs.support.console import print_table
 from sgg.runs.run import Run
 
@@ -33,11 +33,10 @@ def predicates(graphs: GraphSet, out: Path) -> list[list]:
     held = middling(graphs.edge_type, 8)
     is_held = torch.isin(graphs.edge_type, held)
     truth = graphs.with_relations(is_held.nonzero()[:, 0]).in_split("val")
+    offered = truth.in_vocabulary(Vocabulary((), tuple(graphs.vocabulary.predicates[row] for row in held.tolist())))
     rows = []
     for name, training in (("trained", graphs), ("held out", graphs.with_relations((~is_held).nonzero()[:, 0]))):
-        run = trained(training, out / f"predicates {name}").with_names(
-            predicates=[graphs.vocabulary.predicates[row] for row in held.tolist()]
-        )
+        run = trained(training, out / f"predicates {name}").for_dataset(offered, "predcls", "data")
         chosen: dict[tuple[int, ...], int] = {}
         first = 0
         for part in run.predictions(truth, task="predcls"):

@@ -30,9 +30,11 @@ from sgg.evaluation.evaluate import match
 from sgg.evaluation.recall import Recall
 from sgg.features.cached_encoder import CachedEncoder
 from sgg.features.encoder import Encoder
-from sgg.features.open_detector import OpenDetector, Tower
+from sgg.features.owl.detector import OpenDetector
+from sgg.features.owl.tower import Tower
 from sgg.features.pretrained import content_digest
 from sgg.prediction.predictor import Predictor
+from sgg.prediction.stream import stream
 from sgg.runs.tensors import read_tensors
 from sgg.studies.bootstrap import Bootstrap
 
@@ -110,8 +112,8 @@ class Treated(OpenDetector):
         return super().prepare(RESTORERS[self.remedy.restorer](image) if self.remedy.restorer else image)
 
     @torch.no_grad()
-    def _tower(self) -> Tower:
-        tower = super()._tower()
+    def load_tower(self) -> Tower:
+        tower = super().load_tower()
         usual: list[Tensor] = []
         if self.adapter:
             weights = dict(tower.network.named_parameters())
@@ -134,18 +136,18 @@ class Treated(OpenDetector):
 def measured(predictor: Predictor, truth: GraphSet, damage: Corruption | None) -> dict[str, Tensor]:
     """Which objects are rightly named, and which relations are found."""
     recall, names = Recall(truth), []
-    for prediction in predictor.stream(truth, task="sgcls", corruption=damage):
+    for prediction in stream(predictor, truth, task="sgcls", corruption=damage):
         match(recall, prediction, "sgcls")
         names.append(prediction.graphs.y)
     return {"names": (torch.cat(names) == truth.y).double(), "hits": (recall.ranks[0] < 50).double()}
 
 
-def milliseconds(reader: OpenDetector, truth: GraphSet, device: torch.device) -> float:
+def milliseconds(detector: OpenDetector, truth: GraphSet, device: torch.device) -> float:
     """The median from a decoded photo to its map."""
     times = []
     for image in map(read_image, truth.image_path[:9]):
         start = time.perf_counter()
-        reader([reader.prepare(image)], device)[0]["map"].cpu()
+        detector([detector.prepare(image)], device)[0]["map"].cpu()
         times.append(time.perf_counter() - start)
     return 1000 * float(np.median(times))
 
@@ -164,10 +166,10 @@ def main(
     rows, first = [], None
     for name in only or REMEDIES:
         remedy, predictor = REMEDIES[name], sgg.load(run).predictor
-        encoder, model = predictor.source.encoder, predictor.network.declared
-        assert encoder.reader is not None
-        reader = Treated(encoder.reader, remedy, adapter, dataset.in_split("train"))
-        predictor = replace(predictor, source=CachedEncoder(Encoder(reader, reader, reader, encoder.device)))
+        encoder, model = predictor.encoder, predictor.network.declared
+        assert encoder.open_detector is not None
+        detector = Treated(encoder.open_detector, remedy, adapter, dataset.in_split("train"))
+        predictor = replace(predictor, source=CachedEncoder(Encoder((detector,), encoder.device)))
         clean = measured(predictor, truth, None)
         model.get_parameter("context_weight").data *= remedy.layout_factor
         results = [measured(predictor, truth, damage) for damage in damages]
@@ -178,7 +180,7 @@ def main(
             + [100 * float(result["names"].mean()) for result in (clean, damaged)]
             + [float(bootstrap.recall(result["hits"])) for result in (clean, damaged)]
             + [str(bootstrap.difference({0: damaged["hits"]}, {0: first["hits"]}))]
-            + [milliseconds(reader, truth, encoder.device)]
+            + [milliseconds(detector, truth, encoder.device)]
         )
     print_table(["remedy", "names right", "damaged", "SGCls R@50", "damaged", "gain [95%]", "ms"], rows, title=split)
 

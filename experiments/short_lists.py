@@ -8,20 +8,17 @@ two lookalikes of its objects. Annotations are sparse, so "right" is a lower bou
 
 import tomllib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 
 import typer
-from torch import Tensor
 from torchvision.ops import box_iou
 
 import sgg
 from graphs import GraphSet, SceneGraph, load_dataset
 from graphs.core.boxes import MIN_IOU
-from graphs.core.vocabulary import positions
 from graphs.support.console import print_table
-from sgg.runs.run import Run
 
 WORDS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 SYNONYMS, LOOKALIKES = WORDS["synonyms"], WORDS["lookalikes"]
@@ -66,21 +63,6 @@ def judged(sure: SceneGraph, truth: SceneGraph, meanings: Meanings) -> Counter[s
     return counts
 
 
-def with_words_at_hand(run: Run) -> Run:
-    """Embeds every word once, where each new list would run both text encoders again."""
-    words, reader = (
-        [*run.vocabulary.objects, *SYNONYMS.values(), *LOOKALIKES.values()],
-        run.predictor.source.encoder.reader,
-    )
-
-    def looked_up(embed: Callable[[Sequence[str]], Tensor]) -> Callable[[Sequence[str]], Tensor]:
-        table, known = embed(words), set(words)
-        return lambda names: table[positions(names, words)] if known.issuperset(names) else embed(names)
-
-    vars(run)["vectors_of"], vars(reader)["queries"] = looked_up(run.vectors_of), looked_up(reader.queries)  # type: ignore[union-attr]
-    return run
-
-
 def cases(photos: GraphSet) -> Iterator[tuple[str, SceneGraph, Meanings]]:
     for truth in photos[photos.edge_ptr.diff() > 0]:
         yield from ((kind, truth, meanings) for kind, meanings in lists(truth).items())
@@ -88,7 +70,8 @@ def cases(photos: GraphSet) -> Iterator[tuple[str, SceneGraph, Meanings]]:
 
 def main(data: Path, run: str = "starter") -> None:
     """On the validation photos and the last 140 for training; the constants were swept on the first 400."""
-    photos, loaded = load_dataset(data / "photos"), with_words_at_hand(sgg.load(run))
+    photos = load_dataset(data / "photos")
+    loaded = sgg.load(run)
     totals: dict[str, Counter[str]] = {}
     for kind, truth, meanings in cases(GraphSet.concatenate([photos.in_split("val"), photos.in_split("train")[-140:]])):
         sure = loaded.predict(truth.image_path, classes=list(meanings)).sure()

@@ -27,6 +27,7 @@ from graphs.support.console import print_table
 from graphs.support.files import write_text
 from perturb import Rand, hit_rates
 from sgg.evaluation.recall import Recall
+from sgg.prediction.stream import stream
 from sgg.runs.tensors import read_tensors, write_tensors
 from sgg.studies.bootstrap import Bootstrap
 from sgg.training.augmentation import perturbation_for
@@ -100,7 +101,7 @@ class Study:
             recalls = {
                 factor: Recall(truth, protocol="vrd") for factor in FACTORS[: None if ROWS[name].favours_unseen else 1]
             }
-            for prediction in run.predictor.stream(truth, task=self.task):
+            for prediction in stream(run.predictor, truth, task=self.task):
                 for factor, recall in recalls.items():
                     recall.update(prediction.favouring_unseen(run.knowledge.train_counts, factor).ranked())
             write_tensors(path, {str(factor): recall.ranks[0] for factor, recall in recalls.items()})

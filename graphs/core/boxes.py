@@ -29,7 +29,9 @@ def sides(boxes: Tensor) -> Tensor:
 
 
 def area(boxes: Tensor) -> Tensor:
-    return sides(boxes).prod(dim=1)
+    """[...] of boxes [..., 4]. A box turned inside out has none."""
+    left, top, right, bottom = boxes.unbind(dim=-1)
+    return (right - left).clamp(min=0) * (bottom - top).clamp(min=0)
 
 
 def union(first: Tensor, second: Tensor) -> Tensor:
@@ -44,9 +46,10 @@ def intersection(first: Tensor, second: Tensor) -> Tensor:
 
 
 def overlap(first: Tensor, second: Tensor) -> Tensor:
-    """Row by row, the area that both boxes cover."""
-    shared = torch.minimum(first[:, 2:], second[:, 2:]) - torch.maximum(first[:, :2], second[:, :2])
-    return shared.clamp(min=0).prod(dim=1)
+    """Row by row, the area that both boxes cover. The shapes [..., 4] broadcast, as those of `iou` do."""
+    width = torch.minimum(first[..., 2], second[..., 2]) - torch.maximum(first[..., 0], second[..., 0])
+    height = torch.minimum(first[..., 3], second[..., 3]) - torch.maximum(first[..., 1], second[..., 1])
+    return width.clamp(min=0) * height.clamp(min=0)
 
 
 def iou(first: Tensor, second: Tensor) -> Tensor:

@@ -23,16 +23,19 @@ class Mirror:
     """Mirrors boxes, and exchanges left and right in labels and predicates."""
 
     def __init__(self, objects: Sequence[str], predicates: Sequence[str]) -> None:
-        self._objects, self._predicates = mirrored_names(objects), mirrored_names(predicates)
+        self._objects = mirrored_names(objects)
+        self._predicates = mirrored_names(predicates)
 
     def __call__(self, graphs: GraphSet, wanted: Tensor) -> tuple[GraphSet, Tensor]:
         """The graphs, and [G] which were mirrored: those wanted, unless one of their names has no counterpart."""
-        labels, predicates = renumber(graphs.y, self._objects), self._predicates[graphs.edge_type]
+        labels = renumber(graphs.y, self._objects)
+        predicates = self._predicates[graphs.edge_type]
         flipped = wanted.clone()
         flipped[graphs.node_graph[(labels == UNLABELLED) & (graphs.y != UNLABELLED)]] = False
         flipped[graphs.edge_graph[predicates == UNLABELLED]] = False
         left, top, right, bottom = graphs.boxes.unbind(dim=1)
-        width, on_nodes = graphs.frame[graphs.node_graph, 0], flipped[graphs.node_graph]
+        width = graphs.frame[graphs.node_graph, 0]
+        on_nodes = flipped[graphs.node_graph]
         boxes = torch.stack([width - right, top, width - left, bottom], dim=1)
         return replace(
             graphs,
@@ -45,14 +48,15 @@ class Mirror:
 def mirror_maps(maps: Tensor, shares: Sequence[float]) -> Tensor:
     """Mirror this share of each map's width, in place. Encoding the mirrored image would double work and cache."""
     for cells, share in zip(maps, shares, strict=True):
-        if columns := round(share * cells.size(2)):
+        columns = round(share * cells.size(2))
+        if columns:
             cells[..., :columns] = cells[..., :columns].flip(2)
     return maps
 
 
-def mirror_tokens(tokens: Tensor, shares: Sequence[float]) -> Tensor:
-    """`mirror_maps` for a reader's [P, 5, H, W] tokens, whose boxes turn with them."""
-    for cells, share in zip(mirror_maps(tokens, shares), shares, strict=True):
+def mirror_cell_boxes(cell_boxes: Tensor, shares: Sequence[float]) -> Tensor:
+    """`mirror_maps` for the encoder's `cell_boxes` [P, 5, H, W]. Each cell's box is mirrored too."""
+    for cells, share in zip(mirror_maps(cell_boxes, shares), shares, strict=True):
         if share and len(cells):
-            cells[[0, 2]] = (share - cells[[2, 0]]).clamp(min=0)
-    return tokens
+            cells[[0, 2]] = (share - cells[[2, 0]]).clamp(min=0)  # left and right change places
+    return cell_boxes

@@ -1,144 +1,168 @@
 """The names that a network reads and chooses among, which need not be those that it was trained on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import pad
 
 from graphs.core.vocabulary import UNLABELLED, Vocabulary, name_key, positions
 from graphs.errors import InputError
-from graphs.support.console import some
+from graphs.support.console import note, some
 from sgg.data.knowledge import Knowledge
+from sgg.data.predicate_mix import Substitutes, scoring_mix, truthful_mix
+from sgg.data.synonyms import Synonyms
 
-Embed = Callable[[Sequence[str]], Tensor]
-Substitutes = tuple[Tensor, Tensor]  # K predicates, and [K, K] what else a model says where each is annotated
+Embed = Callable[[Sequence[str]], Tensor]  # names to their unit word vectors [names, D]
 MOST_NAMES = 10_000
+# A list whose classes take part in this share of the training relations is treated as the run's own vocabulary.
 _NEARLY_ALL = 0.9
-# These four were chosen with experiments/short_lists.py.
-_ASKED_FOR = 1.5  # the prior of classes that a user asks for; more finds more things, absent ones too
-_LOOKALIKE, _SYNONYM = 0.55, 0.7  # cosines of the detector's queries: pig and cow, gentleman and man
-_MOST_BORROWED = 0.8  # below 1, so that names with one synonym still differ
-_LIKENESS = 50  # how sharply a new predicate follows the nearest trained ones
+# The prior of every class in any other list. More finds more things, absent ones too: see experiments/short_lists.py.
+_ASKED_FOR = 1.5
 
 
 @dataclass(frozen=True, eq=False)
 class Names:
-    """The classes are the run's, then any others. The predicates are just those that are offered."""
+    """C classes and P predicates. The network takes them as an argument, so one run can answer in any words.
+
+    The classes are those that the run was trained on, followed by any new ones. The network can read each of them as
+    a given label, but it predicts only those that are `offered`. The predicates are just those that it may predict.
+
+    Attributes:
+        vectors: [C, D] the classes' word vectors.
+        offered: [C] which classes it may predict.
+        prior: [C] a bonus on each class's logit: the log of how much more often than a typical class it has a relation.
+        has_correction: [C] the classes to which the token head applies what it has learned from the training photos.
+        predicate_mix: [trained predicates, P] as in predicate_mix.py. None if the predicates are the run's own.
+        is_narrowed: A user's list has left out many of the classes that the run was trained on.
+        synonyms: What the classes of such a list borrow from the run's own.
+    """
 
     vocabulary: Vocabulary
-    vectors: Tensor  # [classes, D]
-    offered: Tensor  # [classes] which may be chosen; the others can only be given
-    prior: Tensor  # [classes] the log of how much more often than a typical name each has relations; 0 if unknown
-    pictured: Tensor  # [classes] for which corrections that were learned from photos hold
-    mix: Tensor | None = (
-        None  # [trained predicates, predicates] shares of each one's probability; None for the run's own
-    )
-    is_narrowed: bool = False  # a user's list has left out much of what the run was trained on
-    synonyms: Tensor | None = None  # [classes] the nearest of the run's own
-    borrowed: Tensor | None = None  # [classes] the share that each takes of its synonym's score and meaning
+    vectors: Tensor
+    offered: Tensor
+    prior: Tensor
+    has_correction: Tensor
+    predicate_mix: Tensor | None = None
+    is_narrowed: bool = False
+    synonyms: Synonyms | None = None
 
     @classmethod
     def of(cls, knowledge: Knowledge) -> "Names":
-        """The run's own."""
-        classes, own = len(knowledge.vectors), knowledge.own
-        offered, triplets = torch.arange(classes) < len(own.objects), knowledge.train_counts
-        counts = (
-            1
-            + torch.bincount(
-                triplets.triplets[:, ::2].flatten(), triplets.counts.repeat_interleave(2), minlength=classes
-            ).float()
-        )
-        prior = (counts.log() - (counts.log() * counts)[offered].sum() / counts[offered].sum()) * offered
+        """The run's own names. Classes that only its parents had can be read, but are not offered."""
+        offered = torch.arange(len(knowledge.vectors)) < len(knowledge.own.objects)
         return cls(
-            Vocabulary(knowledge.vocabulary.objects, own.predicates),
-            knowledge.vectors,
-            offered,
-            prior,
-            knowledge.pictured,
+            vocabulary=Vocabulary(knowledge.vocabulary.objects, knowledge.own.predicates),
+            vectors=knowledge.vectors,
+            offered=offered,
+            prior=_class_prior(knowledge, offered),
+            has_correction=knowledge.seen_in_photos,
         )
 
-    def reading(self, labels: Sequence[str], embed: Embed) -> "Names":
-        """Also with these classes, which are not offered."""
+    def with_labels(self, labels: Sequence[str], embed: Embed) -> "Names":
+        """These names, and also able to read `labels`. New ones are appended to the classes, and are not offered."""
         vocabulary = self.vocabulary.extended(Vocabulary(tuple(labels), ()))
-        if not (new := vocabulary.objects[len(self.vectors) :]):
+        new = vocabulary.objects[len(self.vectors) :]
+        if not new:
             return self
-        columns = {name: pad(getattr(self, name), (0, len(new))) for name in ("offered", "prior", "pictured")}
-        return replace(self, vocabulary=vocabulary, vectors=torch.cat([self.vectors, embed(new)]), **columns)  # type: ignore[arg-type]
+        appended = (0, len(new))
+        return replace(
+            self,
+            vocabulary=vocabulary,
+            vectors=torch.cat([self.vectors, embed(new)]),
+            offered=pad(self.offered, appended),
+            prior=pad(self.prior, appended),
+            has_correction=pad(self.has_correction, appended),
+        )
 
     def with_classes(self, classes: Sequence[str], embed: Embed) -> "Names":
-        names = self.reading(classes := _distinct(classes, "classes"), embed)
-        offered = torch.zeros_like(names.offered).index_fill(0, positions(classes, names.vocabulary.objects), True)
-        # Frequencies and corrections settle rivalries, as of man and person, and do not hold once the rivals are gone.
-        weights = names.prior.exp() * names.offered
-        holds = weights[offered].sum() >= _NEARLY_ALL * weights.sum()
-        prior = names.prior if holds else torch.full_like(names.prior, _ASKED_FOR)
-        is_narrowed = names.is_narrowed or not holds
-        return replace(names, offered=offered, prior=prior, pictured=names.pictured & holds, is_narrowed=is_narrowed)
+        """These names, offering just `classes`."""
+        names = self.with_labels(classes, embed)
+        offered = torch.zeros_like(names.offered)
+        offered[positions(classes, names.vocabulary.objects)] = True
 
-    def with_synonyms(self, queries: Tensor, trained: int) -> "Names":
-        """Each class leans on the nearest of the first `trained`, by the detector's `queries` [classes, D].
+        frequencies = names.prior.exp() * names.offered
+        if frequencies[offered].sum() >= _NEARLY_ALL * frequencies.sum():
+            return replace(names, offered=offered)
+        # Priors and corrections settle which of two rivals wins, such as "man" and "person". Here the rivals are gone.
+        return replace(
+            names,
+            offered=offered,
+            prior=torch.full_like(names.prior, _ASKED_FOR),
+            has_correction=torch.zeros_like(names.has_correction),
+            is_narrowed=True,
+        )
 
-        It does not if that one is offered too, or has fewer words: not every car is a red car.
-        """
-        cosine, synonyms = (queries @ queries[:trained].T).max(dim=1)
-        likeness = ((cosine - _LOOKALIKE) / (_SYNONYM - _LOOKALIKE)).clamp(0, 1)
-        words = torch.tensor([len(name.replace("_", " ").split()) for name in self.vocabulary.objects])
-        leans = self.offered & ~self.offered[synonyms] & (words <= words[synonyms]) & (likeness > 0)
-        # Names with one synonym borrow alike, so that the detector's choice between them stands.
-        means = torch.zeros(trained).scatter_reduce(0, synonyms[leans], likeness[leans], "mean", include_self=False)
-        borrowed = _MOST_BORROWED * means[synonyms] * leans
-        vectors = normalize(self.vectors.lerp(self.vectors[synonyms], borrowed[:, None]))
-        return replace(self, vectors=vectors, synonyms=synonyms, borrowed=borrowed)
+    def with_synonyms(self, queries: Tensor, *, trained: int) -> "Names":
+        """These names, in which offered classes borrow from their synonyms. `Synonyms.of` explains the arguments."""
+        synonyms = Synonyms.of(self.vocabulary.objects, queries, self.offered, trained=trained)
+        return replace(self, vectors=synonyms.blend_vectors(self.vectors), synonyms=synonyms)
 
-    def lifted(self, logits: Tensor) -> Tensor:
-        """The detector's `logits` [..., classes], each raised towards its synonym's: rare words score low."""
-        if self.synonyms is None or self.borrowed is None:
-            return logits
-        return logits + self.borrowed * (logits.index_select(-1, self.synonyms) - logits).relu()
+    def with_predicates(self, predicates: Sequence[str], knowledge: Knowledge) -> "Names":
+        """These names, offering those of `predicates` that the run can say truthfully. A note names the others."""
+        mix = truthful_mix(knowledge.vocabulary.predicates, predicates)
+        is_understood = mix.any(dim=0)
+        understood = [name for name, is_it in zip(predicates, is_understood, strict=True) if is_it]
+        unknown = [name for name, is_it in zip(predicates, is_understood, strict=True) if not is_it]
+        message = (
+            f"the run never learned {some(unknown)} or another wording of that, so it cannot tell where that holds; "
+            "train on it, or choose among the predicates in its run.json"
+        )
+        if not understood:
+            raise InputError(message)
+        if unknown:
+            note(message)
+        return self._with_mix(understood, mix[:, is_understood])
 
-    def with_predicates(
+    def with_guessed_predicates(
         self, predicates: Sequence[str], knowledge: Knowledge, embed: Embed, substitutes: Substitutes
     ) -> "Names":
-        predicates = _distinct(predicates, "predicates")
+        """These names, offering all of a dataset's `predicates`. This is for measuring recall: see `scoring_mix`."""
         rows = positions(predicates, knowledge.vocabulary.predicates)
-        vectors, is_new = knowledge.predicate_vectors[rows], rows == UNLABELLED
+        vectors = knowledge.predicate_vectors[rows]
+        is_new = rows == UNLABELLED
         if is_new.any():
-            vectors[is_new] = _meant([name for name, new in zip(predicates, is_new, strict=True) if new], embed)
-        mix = _mix(knowledge.predicate_vectors, vectors, rows, substitutes)
-        return replace(self, vocabulary=Vocabulary(self.vocabulary.objects, predicates), mix=mix)
+            vectors[is_new] = embed([name for name, new in zip(predicates, is_new, strict=True) if new])
+        return self._with_mix(predicates, scoring_mix(knowledge.predicate_vectors, vectors, rows, substitutes))
 
-    def probabilities(self, logits: Tensor) -> Tensor:
-        """[E, predicates] from logits [E, 1 + trained predicates]. "No relation" has the rest."""
-        if self.mix is None:
-            return logits[:, : 1 + len(self.vocabulary.predicates)].softmax(dim=1)[:, 1:]
-        return logits.softmax(dim=1)[:, 1:] @ self.mix
+    def predicate_probabilities(self, logits: Tensor) -> Tensor:
+        """Turn a model's logits [E, 1 + trained predicates] into probabilities [E, P]. Column 0 is "no relation"."""
+        if self.predicate_mix is None:
+            own_logits = logits[:, : 1 + len(self.vocabulary.predicates)]  # those of its parents follow
+            return own_logits.softmax(dim=1)[:, 1:]
+        return logits.softmax(dim=1)[:, 1:] @ self.predicate_mix
 
     def to(self, device: torch.device) -> "Names":
-        parts = (part.to(device, non_blocking=True) if torch.is_tensor(part) else part for part in vars(self).values())
-        return Names(*parts)  # type: ignore[arg-type]
+        moved = {name: part.to(device, non_blocking=True) for name, part in vars(self).items() if torch.is_tensor(part)}
+        synonyms = None if self.synonyms is None else self.synonyms.to(device)
+        return replace(self, **moved, synonyms=synonyms)  # type: ignore[arg-type]
+
+    def _with_mix(self, predicates: Sequence[str], mix: Tensor) -> "Names":
+        return replace(self, vocabulary=Vocabulary(self.vocabulary.objects, tuple(predicates)), predicate_mix=mix)
 
 
-def _mix(trained: Tensor, offered: Tensor, rows: Tensor, substitutes: Substitutes) -> Tensor:
-    """A new name draws on the nearest trained ones. What none draws goes to its substitutes, or to "no relation"."""
-    cosine, is_itself = trained @ offered.T, torch.arange(len(trained))[:, None] == rows
-    drawn = (_LIKENESS * cosine).softmax(dim=0) * cosine.amax(dim=0).clamp(min=0) ** 4
-    shares = torch.where(rows == UNLABELLED, drawn, is_itself)
-    shares, (common, table) = shares / shares.sum(dim=1, keepdim=True).clamp(min=1), substitutes
-    return shares.index_add(0, common, (1 - shares[common].sum(dim=1, keepdim=True)) * (table @ shares[common]))
-
-
-def _meant(names: Sequence[str], embed: Embed) -> Tensor:
-    vectors = embed(names)
-    if unknown := [name for name, vector in zip(names, vectors, strict=True) if not vector.any()]:
-        raise InputError(f"the run's word vectors know no word of {some(unknown)}, so it could never choose that")
-    return vectors
-
-
-def _distinct(names: Sequence[str], kind: str) -> tuple[str, ...]:
-    if isinstance(names, str) or not all(isinstance(name, str) and name.strip() for name in names):
+def checked_names(given: Iterable[str], kind: str) -> tuple[str, ...]:
+    """A user's classes or predicates, each once, in its first spelling. `kind` names them in messages."""
+    is_list = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
+    names = list(given) if is_list else []
+    if not is_list or not all(isinstance(name, str) and name.strip() for name in names):
         raise InputError(f"{kind} must be a list of names, such as ['cup', 'table'], none of them empty")
     if not 1 <= len(names) <= MOST_NAMES:
         raise InputError(f"there must be 1 to {MOST_NAMES:,} {kind} to choose among, not {len(names):,}")
-    return tuple({name_key(name): name.strip() for name in reversed(names)}.values())[::-1]
+    if isinstance(given, Set):  # its order changes from one process to the next
+        names.sort()
+
+    spellings: dict[str, str] = {}
+    for name in names:
+        spellings.setdefault(name_key(name), name.strip())
+    return tuple(spellings.values())
+
+
+def _class_prior(knowledge: Knowledge, offered: Tensor) -> Tensor:
+    """[C] log n − (the mean log n of a relation's end), where n − 1 training relations have an end in the class."""
+    counts = knowledge.train_counts
+    classes_at_ends = counts.triplets[:, [0, 2]].flatten()
+    uses = 1 + torch.bincount(classes_at_ends, counts.counts.repeat_interleave(2), minlength=len(offered)).float()
+    typical = (uses.log() * uses)[offered].sum() / uses[offered].sum()
+    return (uses.log() - typical) * offered

@@ -14,6 +14,7 @@ from sgg.evaluation.recall import Recall
 from sgg.prediction.batches import DEFAULT_BATCH_SIZE
 from sgg.prediction.predictor import Predictor
 from sgg.prediction.ranking import Prediction
+from sgg.prediction.stream import stream
 from sgg.settings.choices import Protocol, Task
 
 if TYPE_CHECKING:
@@ -42,11 +43,12 @@ def evaluate(
     """Match the predictions for `truth` batch by batch, so that none is kept. `diagnose` gives a `Diagnosis`."""
     if diagnose and fabric is not None and fabric.world_size > 1:
         raise InputError(ONE_PROCESS) if fabric.is_global_zero else SystemExit(2)
-    recall, mine = (Diagnosis if diagnose else Recall)(truth, protocol=protocol), share_of(truth, fabric)
+    recall = Diagnosis(truth, protocol=protocol) if diagnose else Recall(truth, protocol=protocol)
+    mine = share_of(truth, fabric)
     show = fabric is None or fabric.is_global_zero
     with failing_together(fabric):
-        stream = predictor.stream(mine, task=task, batch_size=batch_size, corruption=corruption)
-        for prediction in progress(stream, f"Evaluating {task}", total=-(-len(mine) // batch_size), show=show):
+        batches = stream(predictor, mine, task=task, batch_size=batch_size, corruption=corruption)
+        for prediction in progress(batches, f"Evaluating {task}", total=-(-len(mine) // batch_size), show=show):
             match(recall, prediction, task)
     if fabric is not None and fabric.world_size > 1:
         recall.ranks = fabric.all_reduce(recall.ranks.to(fabric.device), reduce_op="min").cpu()

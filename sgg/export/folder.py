@@ -10,7 +10,7 @@ from graphs.errors import InputError
 from graphs.support.console import note
 from graphs.support.files import atomic, require_writable, write_text
 from sgg.export.tracing import onnx_model
-from sgg.features.open_detector import OpenDetector
+from sgg.features.owl.detector import OpenDetector
 from sgg.prediction.panoramas import plain_aspects
 from sgg.runs.run import Run
 
@@ -24,15 +24,17 @@ product (uint8[64, 64] a, int8[64, 64] b) => (int32[64, 64] sums) { sums = MatMu
 
 def export(run: Run, out: Path | str) -> None:
     """Write `model.onnx`, `names.json` and `predict.py` into the folder `out`. `Run.with_names` chooses the names."""
-    out, reader = Path(out), _exportable_reader(run)
+    out = Path(out)
+    detector = _exportable_detector(run)
     require_writable(out)
     names = {"classes": run.vocabulary.objects, "predicates": run.vocabulary.predicates}
     aspects = plain_aspects(float(run.knowledge.aspect))
-    text = json.dumps(names | {"side": reader.side, "pad": reader.framing.pad, "aspects": aspects}, indent=1) + "\n"
+    framing = {"side": detector.side, "pad": detector.framing.pad, "aspects": aspects}
+    text = json.dumps(names | framing, indent=1) + "\n"
     note(f"converting {run.folder.path} to ONNX")
-    model = onnx_model(run.predictor, reader)
+    model = onnx_model(run.predictor, detector)
     metadata = {NAMES: text}  # the script reads these names, which cannot be another model's
-    if reader.runtime_on(run.predictor.source.encoder.device) == "int8":
+    if detector.runtime_on(run.predictor.encoder.device) == "int8":
         metadata["product"] = onnx.parser.parse_model(_PRODUCT).SerializeToString().hex()
     onnx.helper.set_model_props(model, metadata)
     with atomic(out / MODEL) as scratch:
@@ -41,11 +43,12 @@ def export(run: Run, out: Path | str) -> None:
     write_text(out / SCRIPT, Path(__file__).with_name(SCRIPT).read_text(encoding="utf-8"))
 
 
-def _exportable_reader(run: Run) -> OpenDetector:
-    settings, encoder = run.settings, run.predictor.source.encoder
+def _exportable_detector(run: Run) -> OpenDetector:
+    settings = run.settings
+    encoder = run.predictor.encoder
     if not run.predictor.network.declared.exports:
         cause = f"it has the model {settings.model}"
-    elif encoder.reader is None or len(encoder.stages(propose=True)) > 1:
+    elif encoder.open_detector is None or len(encoder.extractors) > 1:
         cause = "its backbone and detector are not one open-vocabulary detector"
     elif run.predictor.network.norm.reads_boxes:
         cause = f"it has --norm {settings.norm}"
@@ -56,5 +59,5 @@ def _exportable_reader(run: Run) -> OpenDetector:
     elif encoder.device.type != "cpu":
         cause = 'it is not on the CPU; load it with device="cpu"'
     else:
-        return encoder.reader
+        return encoder.open_detector
     raise InputError(f"{run.folder.path} cannot be exported: {cause}. A run with the default settings can")

@@ -13,9 +13,9 @@ from graphs.core.records import from_records
 from graphs.core.triplets import triplet_scores
 from sgg.data.inputs import Inputs
 from sgg.export.lowering import Lowering
-from sgg.features.onnx_form import traced
-from sgg.features.open_detector import COMMON_NAMES, OpenDetector, tokens_of
-from sgg.networks.interface import Question
+from sgg.features.owl.detector import OpenDetector
+from sgg.features.owl.onnx_form import traced
+from sgg.features.owl.queries import COMMON_NAMES
 from sgg.prediction.predictor import Predictor
 from sgg.prediction.ranking import DEFAULT_TOP
 
@@ -26,44 +26,51 @@ OUTPUTS = {
 
 
 class AfterTower(nn.Module):
-    """From what the `Tower` makes of one photo, and the photo's width and height, to the `OUTPUTS`."""
+    """From the `Tower`'s hidden tokens for one photo, and the photo's width and height, to the `OUTPUTS`."""
 
-    def __init__(self, predictor: Predictor, reader: OpenDetector) -> None:
+    def __init__(self, predictor: Predictor, detector: OpenDetector) -> None:
         super().__init__()
-        names = predictor.names_to_find
-        reader.queries(names.vocabulary.objects)  # now, or the text model would join the trace
-        network: Any = copy.deepcopy(predictor.network).eval().requires_grad_(False)
-        network.pairs_per_chunk = network.patches_per_chunk = sys.maxsize  # a trace would fix the number of chunks
-        self.network, self.framing, self.common = network, reader.framing, reader.queries(COMMON_NAMES)
-        self.question = Question(names, predictor._log_weights, finds=True, debias=predictor.debias)
-        bare = from_records([{"id": "photo", "image": "photo"}])
-        self.bare = Inputs.of(bare, torch.ones(1, 2), labels=bare.y)
+        self.question = predictor.question(predictor.names_to_find, finds=True)
+        detector.queries(self.question.names.vocabulary.objects)  # now, or the text model would join the trace
+        self.common_queries = detector.queries(COMMON_NAMES)
+        self.heads = detector.heads
+        self.cell_layout = detector.cell_layout
+        self.framing = detector.framing
+        self.rows = detector.rows
 
-    def forward(self, cells: Tensor, corners: Tensor, size: Tensor) -> tuple[Tensor, ...]:
-        tokens = tokens_of(cells, corners, self.common)
-        inputs = self.bare.with_maps(cells.half().float().permute(0, 3, 1, 2), tokens.permute(0, 3, 1, 2))
+        # The copy shares the detector, which holds the names' queries.
+        network: Any = copy.deepcopy(predictor.network, {id(detector): detector}).eval().requires_grad_(False)
+        network.pairs_per_chunk = network.patches_per_chunk = sys.maxsize  # a trace would fix the number of chunks
+        self.network = network
+        no_objects = from_records([{"id": "photo", "image": "photo"}])
+        self.bare = Inputs.of(no_objects, torch.ones(1, 2), labels=no_objects.y)
+
+    def forward(self, hidden: Tensor, size: Tensor) -> tuple[Tensor, ...]:
+        cells, corners = self.heads(hidden)
+        cell_boxes = self.cell_layout.cell_boxes(cells, corners, self.common_queries)
+        maps = cells.half().float()  # rounded as in `predict`
+        inputs = self.bare.with_maps(maps.permute(0, 3, 1, 2), cell_boxes.permute(0, 3, 1, 2))
         inputs.map_extent = self.framing.extent(size[None])
         with Lowering():
             beliefs = self.network.beliefs(inputs, self.question)
             probability, predicate = beliefs.predicates.max(dim=1)
             scores = triplet_scores(beliefs.scores, beliefs.pairs, probability).float()
             best = scores.argsort(descending=True, stable=True)[:DEFAULT_TOP]
-        labels = (self.question.names.offered.long().cumsum(0) - 1)[beliefs.labels]  # rows of the offered classes
-        objects = beliefs.unit_boxes * size.repeat(2), labels, beliefs.scores
+        row_among_offered = self.question.names.offered.long().cumsum(0) - 1
+        objects = beliefs.unit_boxes * size.repeat(2), row_among_offered[beliefs.labels], beliefs.scores
         return *objects, beliefs.pairs.T[best], predicate[best], probability[best], scores[best]
 
-    def traced(self, rows: int) -> bytes:
-        """For maps of `rows` × `rows` cells. Its example has many objects, so it takes no shortcut for one or none."""
-        starts = torch.cartesian_prod(*[torch.arange(rows)] * 2).view(1, rows, rows, 2)
+    def traced(self) -> bytes:
+        """In the example, each cell has a box of its own. So the trace takes no shortcut for one object or none."""
         example = {
-            "cells": torch.ones(1, rows, rows, self.common.size(1) + 2),
-            "corners": torch.cat([starts, starts + 1], dim=3) / rows,
+            "hidden": torch.zeros(1, self.rows, self.rows, self.heads.cell.in_features),
             "size": torch.tensor([self.framing.side] * 2),
         }
         return traced(self, example, {name: {0: axis} for axis, names in OUTPUTS.items() for name in names})
 
 
-def onnx_model(predictor: Predictor, reader: OpenDetector) -> onnx.ModelProto:
-    rest, tower = map(onnx.load_from_string, (AfterTower(predictor, reader).traced(reader.rows), reader.onnx_tower()))
+def onnx_model(predictor: Predictor, detector: OpenDetector) -> onnx.ModelProto:
+    tower = onnx.load_from_string(detector.onnx_tower())
+    rest = onnx.load_from_string(AfterTower(predictor, detector).traced())
     compose.add_prefix(tower, "tower/", rename_inputs=False, inplace=True)
-    return compose.merge_models(tower, rest, [("tower/cells", "cells"), ("tower/boxes", "corners")])
+    return compose.merge_models(tower, rest, [("tower/hidden", "hidden")])

@@ -2,44 +2,25 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor, nn
-from torchvision.transforms.functional import pil_to_tensor
 
 from graphs.errors import InputError
 from graphs.support.hub import loading
-from sgg.features.pretrained import Pretrained, Result
+from sgg.features.extractor import Framing, Output, Result
+from sgg.features.pretrained import Pretrained
 
 _COARSEST_STRIDE = 16
 
 
-@dataclass(frozen=True)
-class Framing:
-    """How an image becomes the backbone's square input: stretched, or padded at its right and bottom."""
-
-    side: int
-    pad: bool = False
-
-    def extent(self, image_size: Tensor) -> Tensor:
-        """[G, 2] the share of the square's width and height that images of these sizes cover."""
-        size = image_size.float().clamp(min=1)
-        return size / size.amax(dim=1, keepdim=True) if self.pad else torch.ones_like(size)
-
-    def pixels(self, image: Image.Image, fill: tuple[int, int, int] = (124, 116, 104)) -> Tensor:
-        """[3, side, side] in 8 bits. The padding is by default ImageNet's mean."""
-        width, height = (self.extent(torch.tensor([image.size]))[0] * self.side).round().clamp(min=1).int().tolist()
-        square = Image.new("RGB", (self.side, self.side), fill)
-        square.paste(image.resize((width, height), Image.Resampling.BICUBIC))
-        return pil_to_tensor(square)
-
-
 class Backbone(Pretrained):
     """A model of timm or transformers. The map is its last stage with a stride of at most 16; of a DETR, its last."""
+
+    yields: frozenset[Output] = frozenset({"map"})
 
     def __init__(self, name: str, framing: Framing, *, revision: str | None = None, runtime: str = "fp32") -> None:
         super().__init__(name, revision=revision, runtime=runtime)
@@ -59,8 +40,8 @@ class Backbone(Pretrained):
 
     @torch.no_grad()
     def __call__(self, images: Sequence[Tensor], device: torch.device) -> list[Result]:
-        """Each image's `map` [H, W, C] in float16, the form in which maps are cached."""
-        (network, stages), pixels = self._loaded, torch.stack(list(images)).to(device, non_blocking=True)
+        network, stages = self._loaded
+        pixels = torch.stack(list(images)).to(device, non_blocking=True)
         mean, deviation = network.to(pixels.device).get_buffer("pixel_statistics")
         scaled = (pixels / 255 - mean) / deviation
         try:
@@ -74,9 +55,8 @@ class Backbone(Pretrained):
             ) from None
         fine = [stage for stage in maps if stage.size(2) >= self.framing.side // _COARSEST_STRIDE] or maps[:1]
         limit = torch.finfo(torch.float16).max
-        return [
-            {"map": cells} for cells in fine[-1].float().permute(0, 2, 3, 1).clamp(-limit, limit).half().contiguous()
-        ]
+        channels_last = fine[-1].float().permute(0, 2, 3, 1)
+        return [{"map": cells} for cells in channels_last.clamp(-limit, limit).half().contiguous()]
 
     @cached_property
     def _loaded(self) -> tuple[nn.Module, Callable[[Tensor], Sequence[Tensor]]]:

@@ -15,7 +15,8 @@ from torchvision.transforms.functional import pil_to_tensor
 from graphs.core.boxes import area
 from graphs.core.vocabulary import positions
 from sgg.devices import on_host
-from sgg.features.pretrained import Pretrained, Result
+from sgg.features.extractor import Output, Result
+from sgg.features.pretrained import Pretrained
 
 MAX_PROPOSALS = 100
 _DUPLICATE_IOU = 0.7
@@ -31,6 +32,8 @@ class Detector(Pretrained):
         side: The most pixels on an image's short side.
     """
 
+    yields: frozenset[Output] = frozenset({"proposals"})
+
     def __init__(self, name: str, *, side: int, revision: str | None = None, runtime: str = "fp32") -> None:
         super().__init__(name, revision=revision, runtime=runtime)
         self.side = side
@@ -38,10 +41,6 @@ class Detector(Pretrained):
     @property
     def key(self) -> str:
         return f"{super().key} {self.side} labelled"
-
-    def require_loadable(self) -> None:
-        """So that a wrong name is not taken for a fault of each photo."""
-        self._processor  # noqa: B018
 
     @cached_property
     def classes(self) -> list[str]:
@@ -63,7 +62,8 @@ class Detector(Pretrained):
 
         Padding moves the results a little, so in fp32 only images of one size share a pass.
         """
-        network, groups = self._loaded.to(device), dict[object, list[int]]()
+        network = self._loaded.to(device)
+        groups: dict[object, list[int]] = {}  # the rows that share a pass
         pads = self.runtime_on(device) != "fp32" and network.config.model_type in _MASKING
         for row, image in enumerate(images):
             groups.setdefault(image.size(1) > image.size(2) if pads else image.shape, []).append(row)
@@ -113,13 +113,8 @@ class Detector(Pretrained):
             return self.load_network(AutoModelForObjectDetection).eval()
 
 
-def proposals_of(tokens: Tensor) -> Tensor:
-    """[K, 6] the distinct boxes of an open-vocabulary detector's `tokens`, for a run that cannot read its names."""
-    boxes, salience = tokens.flatten(0, 1).cpu().split([4, 1], dim=1)
-    return torch.cat([boxes, salience.sigmoid(), -torch.ones_like(salience)], dim=1)[_distinct(boxes, salience[:, 0])]
-
-
-def _distinct(boxes: Tensor, scores: Tensor) -> Tensor:
+def distinct_boxes(boxes: Tensor, scores: Tensor) -> Tensor:
+    """The rows of the best boxes, whatever their class, without near duplicates and without empty ones."""
     rows = nms(boxes, scores, _DUPLICATE_IOU)
     return rows[area(boxes[rows]) > 0][:MAX_PROPOSALS]
 
@@ -145,7 +140,7 @@ def best_boxes(processor: Any, output: Any) -> tuple[Tensor, Tensor, Tensor]:
     """One image's distinct boxes [K, 4] in fractions, with the detector's scores and classes, best first."""
     found = processor.post_process_object_detection(output, threshold=0, target_sizes=[(1, 1)])[0]
     boxes, scores = found["boxes"].float().cpu().clamp(0, 1), found["scores"].float().cpu()
-    rows = _distinct(boxes, scores)
+    rows = distinct_boxes(boxes, scores)
     return boxes[rows], scores[rows], found["labels"].cpu()[rows]
 
 

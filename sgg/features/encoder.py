@@ -1,8 +1,8 @@
-"""The frozen encoder: from decoded images to maps and proposals."""
+"""The frozen encoder: the extractors that a run uses, and their results for a batch of photos."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -10,132 +10,156 @@ from torch.nn.functional import interpolate
 
 from graphs.errors import InputError
 from sgg.devices import fp32_products
-from sgg.features.backbone import Backbone, Framing
-from sgg.features.detector import Detector, proposals_of
-from sgg.features.open_detector import OpenDetector, open_layout
-from sgg.features.pretrained import Pretrained, Result
+from sgg.features.backbone import Backbone
+from sgg.features.detector import Detector
+from sgg.features.extractor import NETWORK_LOCK, Extractor, Framing, Output, Result
+from sgg.features.owl.detector import OpenDetector, OpenProposer, open_config
+from sgg.features.pretrained import Pretrained
 from sgg.settings.settings import Settings
 
-# One image: for each stage, the pixels that its `prepare` gave, or the result if that is known. Empty without a photo.
-Work = dict[str, Tensor | Result]
+USUAL_OUTPUTS: frozenset[Output] = frozenset({"map", "cell_boxes"})  # what every network reads, if it is there
 
 
 class Encoded(NamedTuple):
-    """Of B graphs, P of which have a photo."""
+    """The encoder's outputs for B graphs, P of which have a photo. The tensors with a row for each photo are on the
+    encoder's device, in float32. One that no extractor yields, or that nobody asked for, has no channels.
+    """
 
-    maps: Tensor  # [P, C, H, W] float32, on the device. The reader's channels come first.
-    tokens: Tensor  # [P, 5, H, W] each cell's box and salience; no channels without a reader
     has_photo: Tensor  # [B]
-    proposals: list[Tensor]  # [K, 6] of a detector that is not the reader, if they were asked for
+    maps: Tensor  # [P, C, H, W] the channels of all extractors that yield a map, in their order
+    cell_boxes: Tensor  # [P, 5, H, W]
+    hidden: Tensor  # [P, width, H, W]
+    proposals: list[Tensor]  # for each photo [K, 6], on the CPU; an empty list unless they were asked for
 
 
 class Source(NamedTuple):
+    """A pretrained model, as a run records it."""
+
     name: str
     revision: str | None = None
+    is_open: bool = False  # it is an open-vocabulary detector
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """By default its three parts are one open-vocabulary detector, which runs once.
+    """One to three frozen `Extractor`s. Each run has one of these line-ups:
 
-    Attributes:
-        backbone: Gives the map.
-        detector: Gives the proposals.
-        reader: Whichever of the two scores any name, if one does. Its cells join the map.
+    | options                   | extractors                 | yields                             |
+    |---------------------------|----------------------------|------------------------------------|
+    | the default               | `OpenDetector`             | map, cell_boxes, hidden            |
+    | `--backbone`              | `OpenDetector`, `Backbone` | map, cell_boxes, hidden            |
+    | `--detector`              | `OpenDetector`, `Detector` | map, cell_boxes, hidden, proposals |
+    | both: a closed encoder    | `Backbone`, `Detector`     | map, proposals                     |
+
+    In SGDet, the boxes are the proposals if it yields any. Otherwise the network chooses among the cells' boxes.
     """
 
-    backbone: Backbone | OpenDetector
-    detector: Detector | OpenDetector
-    reader: OpenDetector | None
+    extractors: tuple[Extractor, ...]  # an open-vocabulary detector comes first, and one that yields proposals last
     device: torch.device
 
     @classmethod
-    def of(
-        cls, settings: Settings, backbone: Source, detector: Source, open_parts: Sequence[str], device: torch.device
-    ) -> "Encoder":
-        """`open_parts` names those of "backbone" and "detector" that are open-vocabulary detectors."""
-        kind: Any = OpenDetector if "backbone" in open_parts else Backbone
-        first = kind(
-            backbone.name,
-            Framing(settings.image_side, settings.pad_images),
-            revision=backbone.revision,
-            runtime=settings.runtime,
-        )
-        if "detector" not in open_parts:
-            closed = Detector(
-                detector.name, side=settings.detector_side, revision=detector.revision, runtime=settings.runtime
-            )
-            return cls(first, closed, first if "backbone" in open_parts else None, device)
+    def of(cls, settings: Settings, backbone: Source, detector: Source, device: torch.device) -> "Encoder":
+        runtime = settings.runtime
+        kind = OpenDetector if backbone.is_open else Backbone
+        framing = Framing(settings.image_side, settings.pad_images)
+        for_map = kind(backbone.name, framing, revision=backbone.revision, runtime=runtime)
+        if not detector.is_open:
+            closed = Detector(detector.name, side=settings.detector_side, revision=detector.revision, runtime=runtime)
+            return cls((for_map, closed), device)
+
         framing = Framing(settings.detector_side, settings.pad_images)
-        second = OpenDetector(detector.name, framing, revision=detector.revision, runtime=settings.runtime)
-        is_one = "backbone" in open_parts and first.revision == second.revision
-        return cls(first, first if is_one else second, first if is_one else second, device)
+        for_boxes = OpenDetector(detector.name, framing, revision=detector.revision, runtime=runtime)
+        if backbone.is_open and for_map.revision == for_boxes.revision:  # one model, which need run only once
+            return cls((for_map,), device)
+        return cls((for_boxes, for_map), device)
 
     def with_detector(self, name: str, *, side: int) -> "Encoder":
-        """With the proposals of another detector."""
-        layout, runtime = open_layout(Pretrained(name)), self.backbone.runtime
-        other = (
-            OpenDetector(name, Framing(layout["side"]), runtime=runtime)
-            if layout
-            else Detector(name, side=side, runtime=runtime)
-        )
-        is_own = self.reader is not None and self.reader.revision == other.revision
-        return Encoder(self.backbone, self.reader if self.reader and is_own else other, self.reader, self.device)
+        """This encoder with the same map, and with its boxes from the detector `name`. `side` is for a closed one."""
+        for_maps = self.yielding("map")
+        files = Pretrained(name)
+        if self.open_detector and self.open_detector.revision == files.revision:
+            return replace(self, extractors=for_maps)
+        config = open_config(files)
+        proposer: Extractor
+        if config:
+            proposer = OpenProposer(name, Framing(config.side), runtime=self.backbone.runtime)
+        else:
+            proposer = Detector(name, side=side, runtime=self.backbone.runtime)
+        return replace(self, extractors=(*for_maps, proposer))
+
+    def yielding(self, *outputs: Output) -> tuple[Extractor, ...]:
+        """The extractors that yield any of these outputs."""
+        return tuple(extractor for extractor in self.extractors if not extractor.yields.isdisjoint(outputs))
+
+    def yields(self, output: Output) -> bool:
+        return bool(self.yielding(output))
 
     @property
-    def proposes_apart(self) -> bool:
-        """Whether proposals need a pass of their own. Otherwise the network finds them among the reader's tokens."""
-        return self.detector is not self.reader
+    def open_detector(self) -> OpenDetector | None:
+        """The extractor whose cells can be scored for any name, if there is one."""
+        return cast(OpenDetector | None, next(iter(self.yielding("cell_boxes")), None))
 
-    def stages(self, *, propose: bool) -> dict[str, Backbone | Detector | OpenDetector]:
-        parts = {
-            "tokens": self.reader,
-            "maps": None if self.backbone is self.reader else self.backbone,
-            "detections": self.detector if propose and self.proposes_apart else None,
-        }
-        return {name: part for name, part in parts.items() if part}
+    @property
+    def backbone(self) -> Backbone | OpenDetector:
+        """The extractor that `--backbone` names."""
+        return cast(Backbone | OpenDetector, self.yielding("map")[-1])
 
-    def __call__(self, images: Sequence[Work]) -> tuple[Encoded, list[dict[str, Result]]]:
-        """The batch, and for each image the results that are new."""
-        new: list[dict[str, Result]] = [{} for _ in images]
-        stages = self.stages(propose=True)
-        for name, stage in stages.items():
-            waiting = [
-                (row, pixels.to(self.device, non_blocking=True))  # each alone: a stack would not be in pinned memory
-                for row, work in enumerate(images)
-                if isinstance(pixels := work.get(name), Tensor)
-            ]
-            # A CPU gains nothing from batches, and alone an image gets the same bits whatever its batch mates.
-            step = 1 if self.device.type == "cpu" else max(len(waiting), 1)
-            for start in range(0, len(waiting), step):
-                rows, batch = zip(*waiting[start : start + step], strict=True)
-                with fp32_products(self.device, tf32=stage.runtime_on(self.device) == "tf32"):
-                    for row, result in zip(rows, stage(batch, self.device), strict=True):
-                        new[row][name] = result
-        for name, stage in stages.items():  # a GPU is waited for once, when it has been given all the work
-            checks = [tensor.isfinite().all() for results in new for tensor in results.get(name, {}).values()]
-            if checks and not torch.stack(checks).all():
-                raise InputError(f"{stage.name} gives values that are not finite; its weights may be damaged")
-        done: list[dict] = [work | fresh for work, fresh in zip(images, new, strict=True) if work]
-        found = [results["detections"] for results in done if "detections" in results]
-        proposals = [
-            result["proposals"] if "proposals" in result else proposals_of(result["tokens"]) for result in found
-        ]
-        return Encoded(*self._maps(done), torch.tensor(list(map(bool, images))), proposals), new
+    @property
+    def detector(self) -> Detector | OpenDetector:
+        """The extractor that `--detector` names, from which SGDet has its boxes."""
+        return cast(Detector | OpenDetector, (self.yielding("proposals") or self.yielding("cell_boxes"))[0])
 
-    def _maps(self, done: Sequence[dict[str, Result]]) -> tuple[Tensor, Tensor]:
-        def stacked(stage: str, key: str) -> Tensor:
-            cells = torch.stack([results[stage][key].to(self.device, non_blocking=True) for results in done])
-            return cells.float().permute(0, 3, 1, 2)  # channels stay last in memory, as pooling reads them
+    def extent(self, image_size: Tensor) -> Tensor:
+        """[G, 2] the share of the map's width and height that photos of these sizes cover. The rest is padding."""
+        return self.backbone.framing.extent(image_size)
 
-        if not done:
-            return torch.zeros(0, 0, 1, 1, device=self.device), torch.zeros(0, 0, 1, 1, device=self.device)
-        first, *others = (stacked(stage, "map") for stage in self.stages(propose=False))
-        for other in others:
-            other = (
-                other
-                if other.shape[2:] == first.shape[2:]
-                else interpolate(other, first.shape[2:], mode="bilinear", antialias=True)
-            )
-            first = torch.cat([first, other], dim=1).contiguous(memory_format=torch.channels_last)
-        return first, stacked("tokens", "tokens") if self.reader else first[:, :0]
+    def run(self, extractor: Extractor, images: Sequence[Tensor]) -> list[Result]:
+        """Run one of the extractors on images that it has prepared."""
+        images = [pixels.to(self.device, non_blocking=True) for pixels in images]  # a stack would not be pinned
+        # A CPU gains nothing from batches, and alone an image gets the same bits whatever its batch mates.
+        step = 1 if self.device.type == "cpu" else len(images)
+        results = []
+        with NETWORK_LOCK, fp32_products(self.device, tf32=extractor.runtime_on(self.device) == "tf32"):
+            for start in range(0, len(images), step):
+                results += extractor(images[start : start + step], self.device)
+        return results
+
+    def collate(self, photos: Sequence[Sequence[Result]], outputs: Collection[Output]) -> Encoded:
+        """Make one batch of the results for B graphs. Each has a result of every extractor that ran, or no photo."""
+        has_photo = torch.tensor([bool(results) for results in photos])
+        by_extractor = list(zip(*filter(None, photos), strict=True))
+
+        def batched(output: Output) -> list[Tensor]:
+            """[P, channels, H, W] from each extractor that has it. Channels stay last in memory, for pooling."""
+            batches = []
+            for results in by_extractor:
+                if output in outputs and output in results[0]:
+                    grids = [result[output].to(self.device, non_blocking=True) for result in results]
+                    batches.append(torch.stack(grids).float().permute(0, 3, 1, 2))
+            return batches
+
+        maps = _joined(batched("map")) if by_extractor else torch.zeros(0, 0, 1, 1, device=self.device)
+        nothing = maps[:, :0]
+        return Encoded(
+            has_photo,
+            maps,
+            cell_boxes=next(iter(batched("cell_boxes")), nothing),
+            hidden=next(iter(batched("hidden")), nothing),
+            proposals=[result["proposals"] for results in photos for result in results if "proposals" in result],
+        )
+
+
+def require_finite(extractor: Extractor, results: Sequence[Result]) -> None:
+    checks = [tensor.isfinite().all() for result in results for tensor in result.values()]
+    if checks and not torch.stack(checks).all():
+        raise InputError(f"{extractor.name} gives values that are not finite; its weights may be damaged")
+
+
+def _joined(maps: Sequence[Tensor]) -> Tensor:
+    """The channels of several maps [P, C, H, W] side by side, at the first one's size."""
+    joined = maps[0]
+    for other in maps[1:]:
+        if other.shape[2:] != joined.shape[2:]:
+            other = interpolate(other, joined.shape[2:], mode="bilinear", antialias=True)
+        joined = torch.cat([joined, other], dim=1).contiguous(memory_format=torch.channels_last)
+    return joined

@@ -4,16 +4,14 @@ import hashlib
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
 
 from graphs.errors import InputError
 from graphs.support.hardware import has_fast_bf16
 from graphs.support.hub import PUBLISHED, is_folder, model_folder, pretrained
 
-Result = dict[str, Tensor]  # what a frozen network makes of one image
 _LOCAL_FILES = ("*.json", "*.safetensors")
 
 
@@ -27,6 +25,8 @@ class Pretrained:
         runtime: The setting of that name.
     """
 
+    networks: ClassVar[tuple[str, ...]] = ("_loaded",)  # the cached properties that hold weights
+
     def __init__(self, name: str, *, revision: str | None = None, runtime: str = "fp32") -> None:
         self.name = name.removeprefix(PUBLISHED)
         self.is_local = is_folder(name)
@@ -38,7 +38,7 @@ class Pretrained:
 
     def __getstate__(self) -> dict[str, Any]:
         """A loader worker gets no network: it never runs one."""
-        return {name: value for name, value in vars(self).items() if name not in ("_loaded", "_int8")}
+        return {name: value for name, value in vars(self).items() if name not in self.networks}
 
     @cached_property
     def revision(self) -> str:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from graphs.core.boxes import overlap
 from graphs.core.graph_set import GraphSet
 from graphs.core.triplets import TripletCounts
-from sgg.data.inputs import all_pairs
+from sgg.data.pairs import all_pairs
 from sgg.layers.labels import FromTrainingData
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from graphs.core.boxes import sides, union
-from sgg.layers.fast import PaddedConv
+from sgg.fast import PaddedConv
 
 
 class SpatialMasks(nn.Module):

@@ -6,7 +6,7 @@ from torch.nn.functional import normalize
 
 from sgg.data.knowledge import Knowledge
 from sgg.data.regions import Regions
-from sgg.layers.fast import Linear
+from sgg.fast import Linear
 from sgg.layers.frequency import FrequencyTable
 from sgg.layers.labels import by_name, label_embedding
 from sgg.layers.pair_encoder import PairEncoder

@@ -8,7 +8,7 @@ from torch.nn.functional import layer_norm, linear, normalize
 
 from graphs.core.pooling import roi_align, union_patches
 from sgg.data.inputs import Inputs, spread
-from sgg.layers.fast import Linear
+from sgg.fast import Linear
 from sgg.layers.geometry import BOX_GEOMETRY_WIDTH, box_geometry
 from sgg.layers.masks import SpatialMasks
 
@@ -72,7 +72,7 @@ class RegionEncoder(nn.Module):
             - input: `maps [photos, C, H, W]`, the tokens `matched [objects with a photo, C]`
             - output: `[N, node_width]`, `[N, C]`
         """
-        rows = graph.plan.pictured_nodes
+        rows = graph.plan.photo_nodes
         patches = roi_align(maps, graph.map_boxes[rows], graph.plan.map_of_node[rows], self.node_patch)
         inputs = _standardised(patches)  # [rows, cells × C]
         cells = inputs.unflatten(1, (self.node_patch**2, maps.size(1)))
@@ -90,7 +90,7 @@ class RegionEncoder(nn.Module):
 
     def edges(self, maps: Tensor, graph: Inputs) -> Tensor:
         """The features `[E, edge_width]` of the pairs in `graph.edge_index`."""
-        return spread(self._edges_with_photo(maps, graph), graph.plan.pictured_pairs, graph.num_edges)
+        return spread(self._edges_with_photo(maps, graph), graph.plan.photo_pairs, graph.num_edges)
 
     def _edges_with_photo(self, maps: Tensor, graph: Inputs) -> Tensor:
         # The pairs (i, j) and (j, i) have the same box around them, their union, which is pooled once.
@@ -101,9 +101,9 @@ class RegionEncoder(nn.Module):
             return self.edge_head(unions).index_select(0, plan.union_of_pair)
 
         # Pairs with the same two boxes, as a graph and its fake have, share their masks.
-        pairs_share_masks = 2 * plan.layout_index.size(1) <= len(plan.pictured_pairs)
+        pairs_share_masks = 2 * plan.layout_index.size(1) <= len(plan.photo_pairs)
         if not pairs_share_masks:
-            subjects, objects = graph.unit_boxes[graph.edge_index[:, plan.pictured_pairs]]
+            subjects, objects = graph.unit_boxes[graph.edge_index[:, plan.photo_pairs]]
             masks = _flat(self.masks(subjects, objects))
             return self.edge_head(unions.index_select(0, plan.union_of_pair) + masks)
 

@@ -15,6 +15,6 @@ def build_network(model: Any, settings: Settings, knowledge: Knowledge, encoder:
     """A run that has learned from no photo has no `channels`. A model that is a whole network builds on the encoder."""
     if not issubclass(model, RelationModel):
         return model(settings, knowledge, encoder)
-    if encoder.reader:
-        return OpenTwoStage(settings, knowledge, channels=channels, model=model, reader=encoder.reader)
+    if encoder.open_detector:
+        return OpenTwoStage(settings, knowledge, channels=channels, model=model, detector=encoder.open_detector)
     return ClosedTwoStage(settings, knowledge, channels=channels, model=model)

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from graphs.errors import InputError
 from sgg.data.inputs import MAX_OBJECTS, Inputs
-from sgg.data.names import Names, Substitutes
+from sgg.data.names import Names
+from sgg.data.predicate_mix import Substitutes
 from sgg.data.targets import Losses, Targets
 from sgg.features.encoder import Encoder
 from sgg.settings.choices import Debias, Task, require_choice
@@ -28,7 +29,7 @@ class Model(nn.Module):
         finds_boxes: It takes no boxes, and its backbone is its detector.
         has_context: Whether `--debias` has anything to take out.
         reads_names: Names are its input: it can choose among others, and keeps a parent run's.
-        learns_reverses: Training also shows it the reverse of each annotated pair; see `Targets.reverse`.
+        learns_reverses: Training also shows it the reverse of each annotated pair; see `Targets`.
         settles: Its last epochs are its best, so an earlier one is kept only if it is ahead by more than chance.
         exports: A trace of its prediction holds for any photo: it never branches on a value, and reads the number
             of objects or pairs with `size`, where `len` would fix it.
@@ -78,8 +79,8 @@ class Model(nn.Module):
             raise InputError(f"{cls.__name__} has no context whose effect --debias could take out")
 
     def substitutes(self) -> Substitutes:
-        """For `reads_names`: where a predicate is not offered, the others that may stand in for it."""
-        return torch.arange(0), torch.zeros(0, 0)
+        """For `reads_names`: the predicates that may stand in for one that a dataset lacks, when recall is measured."""
+        return Substitutes(torch.arange(0), torch.zeros(0, 0))
 
     def finish_epoch(self, epoch: int) -> None:
         """Called after each epoch's last step. They count from 1."""

@@ -25,6 +25,8 @@ from sgg.prediction.predicted import PredictedGraph, Predicts, Request
 from sgg.prediction.sources import chosen_task
 from sgg.settings.choices import Task
 
+ImageInput = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | np.ndarray | torch.Tensor
+
 _CHANNELS = (1, 3, 4)  # grey, RGB, RGBA
 _OVERSHOOT = 1e-3  # of rounding
 _DRAWN_SIDE = 800  # a graph keeps its picture, reduced by a whole factor to no less than this

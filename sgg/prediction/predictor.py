@@ -1,46 +1,44 @@
-"""The one way from images to graphs, for `predict`, `evaluate`, validation and the studies."""
+"""From one batch of encoded photos to a `Prediction`. stream.py feeds it the batches."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
-from PIL import Image
 from torch import Tensor
 
 from graphs.core.graph_set import GraphSet
 from graphs.core.vocabulary import UNLABELLED, positions, renumber
 from graphs.errors import InputError
-from perturb.corruptions import Corruption
 from sgg.data.inputs import Inputs
 from sgg.data.knowledge import Knowledge
 from sgg.data.names import Embed, Names
 from sgg.data.proposals import with_detections
 from sgg.devices import fp32_products
 from sgg.features.cached_encoder import CachedEncoder
-from sgg.features.encoder import Encoded
-from sgg.features.photos import Photo, photos_of
+from sgg.features.encoder import Encoded, Encoder
+from sgg.features.extractor import NETWORK_LOCK, Output
 from sgg.layers.averages import averages_of
 from sgg.networks.interface import Beliefs, Network, Question
-from sgg.prediction.batches import DEFAULT_BATCH_SIZE, encoded_batches
-from sgg.prediction.panoramas import are_panoramas, predict_panorama
 from sgg.prediction.ranking import Prediction
+from sgg.prediction.tasks import Given
 from sgg.settings.choices import Debias, Task
 
-_MOST_IN_PANORAMA = 100  # detections
 _FREQUENCY_SLOPE = 18  # on Visual Genome, this gives the weights of the authors' code
 
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """Runs a network on graphs whose `image_size` is known. It never reads their relations, nor in SGDet their boxes.
+    """A trained network with its encoder, and the options that change what it predicts.
 
     Attributes:
+        source: The encoder, behind its cache.
         reweight: x of Knyazev et al., appendix B.4. Each predicate's probability is divided by its frequency to the x.
         debias: Subtract the logits of a counterfactual pass (Tang et al., 2020).
-        names: Those to choose among. By default the run's own.
-        embed: Gives the vectors by which given labels that are new are read. Zeros leave a label to its looks.
+        chosen_names: A user's or a dataset's names to choose among, in place of the run's own.
+        embed: Gives the word vectors of given labels that the run does not know. An object whose label gets zeros, as
+            all do without `embed`, is related as whatever it looks like.
         favour_unseen: The factor on the odds of a triplet that training never showed.
     """
 
@@ -49,7 +47,7 @@ class Predictor:
     source: CachedEncoder
     reweight: float = 0
     debias: Debias = "none"
-    names: Names | None = None
+    chosen_names: Names | None = None
     embed: Embed | None = None
     favour_unseen: float = 1
 
@@ -62,11 +60,44 @@ class Predictor:
         if self.debias != "none" and not any(layer.count for layer in averages_of(self.network)):
             raise InputError("--debias needs the means that a model's `Average` layers take at the end of training")
 
+    @torch.no_grad()
+    def __call__(self, graphs: GraphSet, encoded: Encoded, *, task: Task, features: bool = False) -> Prediction:
+        """Predict for graphs whose `image_size` is known. Given boxes keep their scores and other columns.
+
+        Args:
+            encoded: The graphs' photos, with the `extra_outputs` of the task.
+            features: Also give a vector for each object and each pair.
+        """
+        given = self.given(task)
+        graphs = given.objects_of(graphs)
+        names = self.names_to_find if given.boxes == "network" else self.names
+        detector_labels = None
+        if given.boxes == "detector":
+            graphs = with_detections(graphs, encoded.proposals)
+            detector_labels = self._detector_labels(encoded.proposals, names)
+        graphs, names, labels = self._read_labels(graphs, names, given)
+
+        extent = self.encoder.extent(graphs.image_size)
+        inputs = Inputs.of(graphs, extent, labels=labels, has_photo=encoded.has_photo, detector_labels=detector_labels)
+        inputs = inputs.with_maps(encoded.maps, encoded.cell_boxes)
+        beliefs = self._ask(inputs, self.question(names, finds=given.boxes == "network", features=features))
+
+        if given.boxes != "graphs":
+            graphs = _with_found_boxes(graphs, beliefs)
+        features_of_rows = (beliefs.node_features, beliefs.pair_features)
+        prediction = Prediction(_with_names(graphs, beliefs), beliefs.pairs, beliefs.predicates, features_of_rows)
+        return prediction.favouring_unseen(self.knowledge.train_counts, self.favour_unseen)
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.source.encoder
+
     @property
     def tasks(self) -> tuple[Task, ...]:
-        """Without a photo to learn from, only an open-vocabulary detector can name objects."""
-        tasks = self.network.declared.tasks
-        return tasks if self.network.sees or self.source.encoder.reader else ("predcls",)
+        """Those that it can do. A run that has learned from no photo names objects only by a detector's own scores."""
+        if self.network.sees or self.encoder.yields("cell_boxes"):
+            return self.network.declared.tasks
+        return ("predcls",)
 
     def require_task(self, task: Task) -> None:
         self.network.declared.require_task(task)
@@ -75,126 +106,88 @@ class Predictor:
                 f"this run has learned from no photo, and its backbone names nothing: it does predcls, not {task}"
             )
 
-    def uses_detector(self, task: Task) -> bool:
-        return task == "sgdet" and not self.network.declared.finds_boxes and self.source.encoder.proposes_apart
+    def given(self, task: Task) -> Given:
+        """Where the objects of this task come from."""
+        if task != "sgdet":
+            return Given(boxes="graphs", labels=task == "predcls")
+        takes_proposals = self.encoder.yields("proposals") and not self.network.declared.finds_boxes
+        return Given(boxes="detector" if takes_proposals else "network", labels=False)
 
-    def panoramas(self, graphs: GraphSet, photos: Sequence[Photo]) -> set[int]:
-        """The rows that `stream` predicts window by window."""
-        rows = are_panoramas(graphs, float(self.knowledge.aspect)).nonzero()[:, 0].tolist()
-        return {row for row in rows if photos[row].exists and "predcls" in self.tasks}
+    def extra_outputs(self, task: Task) -> tuple[Output, ...]:
+        """What the task needs of the encoder, besides the map and the cells' boxes."""
+        return ("proposals",) if self.given(task).boxes == "detector" else ()
 
-    def stream(
-        self,
-        graphs: GraphSet,
-        *,
-        task: Task,
-        batch_size: int = DEFAULT_BATCH_SIZE,
-        corruption: Corruption | None = None,
-        features: bool = False,
-        photos: Sequence[Photo] | None = None,
-        faults: list[str] | None = None,
-    ) -> Iterator[Prediction]:
-        """One batch after another, in the order of `graphs`. `encoded_batches` explains the last two arguments."""
-        self.require_task(task)
-        photos, is_labelled = (
-            photos or photos_of(graphs, corruption),
-            task == "predcls" and (graphs.y != UNLABELLED).all(),
-        )
-        if is_labelled and not self.network.sees:
-            photos = [Photo("")] * len(graphs)
-        elif not is_labelled:
-            self.require_task("sgcls" if task == "predcls" else task)
-            for row in (row for row, photo in enumerate(photos) if not photo.exists):
-                if task != "predcls" or (graphs.y[slice(*graphs.node_ptr[row : row + 2])] == UNLABELLED).any():
-                    raise InputError(
-                        f"{graphs.place(row)}: names no image, so only predcls can be done, with every label given"
-                    )
-        graphs = graphs.with_objects(graphs.y < UNLABELLED) if task == "sgdet" else graphs
-        batches = encoded_batches(
-            graphs,
-            photos,
-            self.source,
-            batch_size=batch_size,
-            most_pairs=self.network.most_pairs,
-            propose=self.uses_detector(task),
-            faults=faults,
-            alone=self.panoramas(graphs, photos),
-        )
-
-        def in_memory(part: GraphSet, picture: Image.Image, task: Task) -> Prediction:
-            return self(
-                part,
-                self.source([Photo("", picture=picture, recurs=True)], propose=self.uses_detector(task)),
-                task=task,
-                features=features,
-            )
-
-        return (
-            self(part, seen, task=task, features=features)
-            if isinstance(seen, Encoded)
-            else predict_panorama(part, seen, task, in_memory, most=_MOST_IN_PANORAMA)
-            for part, seen in batches
-        )
-
-    @torch.no_grad()
-    def __call__(self, graphs: GraphSet, encoded: Encoded, *, task: Task, features: bool = False) -> Prediction:
-        """Given boxes keep their keys and scores and, in PredCls, their labels."""
-        finds = task == "sgdet" and not self.uses_detector(task)
-        names, detected, encoder = self.names_to_find if finds else self._names, None, self.source.encoder
-        if self.uses_detector(task):
-            graphs, theirs = with_detections(graphs, encoded.proposals), getattr(encoder.detector, "classes", ())
-            detected = renumber(torch.cat(encoded.proposals)[:, 5].long(), positions(theirs, names.vocabulary.objects))
-        elif task == "sgdet":
-            graphs = with_detections(graphs, [torch.zeros(0, 5)] * len(graphs))
-        elif task == "sgcls":  # a score goes with its label
-            nothing, score = torch.full_like(graphs.y, UNLABELLED), graphs.score.masked_fill(graphs.y != UNLABELLED, 1)
-            graphs = replace(graphs.relabelled(nothing, nothing), score=score)
-        names, reading, read_as = self._read(names, graphs.vocabulary.objects if task == "predcls" else ())
-        graphs = graphs.without_relations().in_vocabulary(reading.vocabulary)
-        extent, labels = encoder.backbone.framing.extent(graphs.image_size), renumber(graphs.y, read_as)
-        inputs = Inputs.of(graphs, extent, labels=labels, has_photo=encoded.has_photo, detected=detected)
-        inputs = inputs.with_maps(encoded.maps, encoded.tokens)
-        question = Question(
-            names.to(encoder.device), self._log_weights.to(encoder.device), finds, self.debias, features
-        )
-        with fp32_products(encoder.device, tf32=encoder.backbone.runtime != "fp32"):
-            beliefs = Beliefs(*(tensor.cpu() for tensor in self.network.eval().beliefs(inputs, question)))
-        if task == "sgdet":
-            rows = torch.cat([beliefs.unit_boxes, torch.ones_like(beliefs.scores[:, None])], dim=1)
-            graphs = with_detections(graphs, rows.tensor_split(beliefs.ptr[1:-1]))
-        is_given = graphs.y != UNLABELLED
-        scores = graphs.score.nan_to_num(1) * beliefs.scores.masked_fill(is_given, 1)
-        named = replace(graphs, y=torch.where(is_given, graphs.y, beliefs.labels), score=scores)
-        found = Prediction(named, beliefs.pairs, beliefs.predicates, (beliefs.node_features, beliefs.pair_features))
-        return found.favouring_unseen(self.knowledge.train_counts, self.favour_unseen)
-
-    def _read(self, names: Names, labels: Sequence[str]) -> tuple[Names, Names, Tensor]:
-        """The names that the network gets; those with the `labels` that are given; and as which each is read."""
-        known, embed = len(names.vectors), self.embed or (lambda new: torch.zeros(len(new), names.vectors.size(1)))
-        reading, is_open = names.reading(labels, embed), self.network.declared.reads_names
-        new = reading.vectors[known:]
-        stand_ins = known + torch.arange(len(new)) if is_open else (new @ names.vectors.T).argmax(dim=1)
-        return (
-            reading if is_open else names,
-            reading,
-            torch.cat([torch.arange(known), stand_ins.masked_fill(~new.any(dim=1), UNLABELLED)]),
-        )
+    @cached_property
+    def names(self) -> Names:
+        """The names that it chooses among."""
+        return self.chosen_names or Names.of(self.knowledge)
 
     @cached_property
     def names_to_find(self) -> Names:
-        """For bare photos. In a user's list, new classes lean on their synonyms among the run's."""
-        names, encoder = self._names, self.source.encoder
-        if not (names.is_narrowed and encoder.reader):
-            return names
-        return names.with_synonyms(encoder.reader.queries(names.vocabulary.objects), len(self.knowledge.vectors))
+        """`names`, for bare photos. There, the classes of a user's short list borrow from their synonyms."""
+        detector = self.encoder.open_detector
+        if detector is None or not self.names.is_narrowed:
+            return self.names
+        queries = detector.queries(self.names.vocabulary.objects)
+        return self.names.with_synonyms(queries, trained=len(self.knowledge.vectors))
 
-    @cached_property
-    def _names(self) -> Names:
-        return self.names or Names.of(self.knowledge)
+    def question(self, names: Names, *, finds: bool, features: bool = False) -> Question:
+        """What to ask of the network, on its device."""
+        device = self.encoder.device
+        return Question(names.to(device), self._log_weights.to(device), finds, self.debias, features)
+
+    def _ask(self, inputs: Inputs, question: Question) -> Beliefs:
+        """Run the network, and bring its answer to the CPU."""
+        with NETWORK_LOCK, fp32_products(self.encoder.device, tf32=self.encoder.backbone.runtime != "fp32"):
+            beliefs = self.network.eval().beliefs(inputs, question)
+        return Beliefs._make(tensor.cpu() for tensor in beliefs)
+
+    def _detector_labels(self, proposals: Sequence[Tensor], names: Names) -> Tensor:
+        """[K] each proposal's class among `names`, or `UNLABELLED` if they lack the detector's name for it."""
+        detector_classes = torch.cat(list(proposals))[:, 5].long()
+        return renumber(detector_classes, positions(self.encoder.detector.classes, names.vocabulary.objects))
+
+    def _read_labels(self, graphs: GraphSet, names: Names, given: Given) -> tuple[GraphSet, Names, Tensor]:
+        """Make the given labels readable to the network, also those that it has never seen.
+
+        Returns:
+            The graphs, numbered in a vocabulary that starts with the classes of `names`; the names for the network; and
+            [N] the label under which it reads each object.
+        """
+        known = len(names.vectors)
+        extended = names.with_labels(graphs.vocabulary.objects if given.labels else (), self.embed or self._no_vectors)
+        new_vectors = extended.vectors[known:]
+        if self.network.declared.reads_names:
+            names = extended
+            new_labels = known + torch.arange(len(new_vectors))
+        else:  # its classes are fixed, so the nearest of them stands in
+            new_labels = (new_vectors @ names.vectors.T).argmax(dim=1)
+        new_labels = new_labels.masked_fill(~new_vectors.any(dim=1), UNLABELLED)
+
+        graphs = graphs.in_vocabulary(extended.vocabulary)
+        return graphs, names, renumber(graphs.y, torch.cat([torch.arange(known), new_labels]))
+
+    def _no_vectors(self, labels: Sequence[str]) -> Tensor:
+        return torch.zeros(len(labels), self.knowledge.vectors.size(1))
 
     @cached_property
     def _log_weights(self) -> Tensor:
-        """[1 + predicates] x · log f, which is 0 for "no relation"."""
-        seen, predicates = self.knowledge.train_counts, len(self.knowledge.vocabulary.predicates)
-        counts = torch.bincount(seen.triplets[:, 1] + 1, seen.counts.float(), minlength=1 + predicates)
-        return self.reweight * (_FREQUENCY_SLOPE * counts / counts.sum()).log1p()
+        """[1 + predicates] `reweight` · log(1 + 18 · each predicate's share of training). "No relation" has 0."""
+        counts = self.knowledge.train_counts
+        columns = 1 + len(self.knowledge.vocabulary.predicates)
+        uses = torch.bincount(counts.triplets[:, 1] + 1, counts.counts.float(), minlength=columns)
+        return self.reweight * (_FREQUENCY_SLOPE * uses / uses.sum()).log1p()
+
+
+def _with_found_boxes(graphs: GraphSet, beliefs: Beliefs) -> GraphSet:
+    """The graphs with the boxes that the network chose, in pixels. Their scores are 1 until `_with_names` sets them."""
+    boxes_and_scores = torch.cat([beliefs.unit_boxes, torch.ones_like(beliefs.scores[:, None])], dim=1)
+    return with_detections(graphs, boxes_and_scores.tensor_split(beliefs.ptr[1:-1]))
+
+
+def _with_names(graphs: GraphSet, beliefs: Beliefs) -> GraphSet:
+    """Name the objects that have no label, and multiply their scores by the network's confidence."""
+    has_label = graphs.y != UNLABELLED
+    labels = torch.where(has_label, graphs.y, beliefs.labels)
+    scores = graphs.score.nan_to_num(1) * beliefs.scores.masked_fill(has_label, 1)
+    return replace(graphs, y=labels, score=scores)

@@ -1,5 +1,6 @@
 """The files of a run. docs/training.md lists them."""
 
+import hashlib
 import json
 import re
 import shutil
@@ -20,11 +21,19 @@ from graphs.support.console import note
 from graphs.support.files import PARTIAL, atomic_folder, refuse_inputs, require_empty_folder, write_text
 from sgg.data.knowledge import USUAL_ASPECT, Knowledge
 from sgg.features.encoder import Encoder, Source
-from sgg.runs.migrations import FORMAT_VERSION, migrated, migrated_weights
+from sgg.features.owl.detector import OpenProposer
+from sgg.runs.migrations import FORMAT_VERSION, migrated
 from sgg.runs.tensors import read_tensors, write_tensors
 from sgg.settings.settings import Settings
 
-_VECTORS = ("vectors", "predicate_vectors", "vector_centre", "pictured", "aspect")
+# The plain tensors of `Knowledge`, each with its name in knowledge.safetensors.
+_STORED_AS = {
+    "vectors": "vectors",
+    "predicate_vectors": "predicate_vectors",
+    "vector_centre": "vector_centre",
+    "seen_in_photos": "pictured",
+    "aspect": "aspect",
+}
 STARTER = Path(__file__).parents[1] / "starter"
 
 OpenPart = Literal["backbone", "detector"]
@@ -44,6 +53,7 @@ class Description(BaseModel, frozen=True):
     map_shape: tuple[int, int, int]  # channels, height, width; zeros if it has learned from no photo
     data_digest: str  # of the training and validation graphs, for `--resume`
     photo_digest: str | None = None  # of their images; version 1 has none
+    parent_digest: str | None = None  # of the weights of the run that `--from` named; recorded from version 4 on
     open_parts: tuple[OpenPart, ...] = ()  # those that are open-vocabulary detectors
     proposes_by_tokens: bool = False  # the detector is one too, but gives only boxes, as the parent had no use for more
     vocabulary: Vocabulary
@@ -77,6 +87,25 @@ class Description(BaseModel, frozen=True):
         if self.detector_is_copied and not self.detector_revision:
             raise ValueError("its copy of the detector has no digest")
         return self
+
+
+def encoder_fields(encoder: Encoder, *, uses_detector: bool) -> dict[str, Any]:
+    """The fields of a `Description` from which `RunFolder.encoder` makes this encoder again.
+
+    Args:
+        uses_detector: Training takes the detector's proposals. If not, a closed detector is not even downloaded.
+    """
+    parts = {"backbone": encoder.backbone, "detector": encoder.detector}
+    open_parts = tuple(name for name, part in parts.items() if "cell_boxes" in part.yields)
+    is_detector_pinned = uses_detector or encoder.detector.is_local or "detector" in open_parts
+    return {
+        "backbone_revision": encoder.backbone.revision,
+        "backbone_is_copied": encoder.backbone.is_local,
+        "detector_revision": encoder.detector.revision if is_detector_pinned else None,
+        "detector_is_copied": encoder.detector.is_local,
+        "open_parts": open_parts,
+        "proposes_by_tokens": isinstance(encoder.detector, OpenProposer),
+    }
 
 
 class RunFolder:
@@ -130,7 +159,7 @@ class RunFolder:
         ) as scratch:
             draft = RunFolder(scratch)
             write_text(draft._description, description.model_dump_json(indent=1) + "\n")
-            tensors = {name: getattr(knowledge, name) for name in _VECTORS}
+            tensors = {stored: getattr(knowledge, name) for name, stored in _STORED_AS.items()}
             for name, counts in (("train", knowledge.train_counts), ("seen", knowledge.seen_counts)):
                 tensors |= {f"{name}_triplets": counts.triplets, f"{name}_counts": counts.counts}
             write_tensors(draft._knowledge, tensors)
@@ -178,7 +207,8 @@ class RunFolder:
             raise InputError(f"{self._description} is damaged: {error}") from None
 
     def knowledge(self, description: Description) -> Knowledge:
-        tensors, vocabulary = read_tensors(self._knowledge)[0], description.vocabulary.extended(description.inherited)
+        tensors, _ = read_tensors(self._knowledge)
+        vocabulary = description.vocabulary.extended(description.inherited)
         if description.format_version == 1:
             tensors["pictured"] = torch.ones(len(vocabulary.objects), dtype=torch.bool)
             tensors["aspect"] = torch.tensor(USUAL_ASPECT)
@@ -189,7 +219,7 @@ class RunFolder:
             )
             return Knowledge(
                 vocabulary,
-                **{name: tensors[name] for name in _VECTORS},
+                **{name: tensors[stored] for name, stored in _STORED_AS.items()},
                 train_counts=train,
                 seen_counts=seen,
                 own=description.vocabulary,
@@ -213,18 +243,29 @@ class RunFolder:
                 "restore it, or train again" if self.is_finished() else "`train --resume` finishes the interrupted run"
             )
             raise InputError(f"the run is incomplete: {self.weights} is missing; {remedy}")
-        return migrated_weights(read_tensors(self.weights)[0])
+        return read_tensors(self.weights)[0]
+
+    def weights_digest(self) -> str:
+        with self.weights.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
     def encoder(self, description: Description, device: torch.device) -> Encoder:
         """With the revisions that the run was trained with."""
         settings = description.settings
-        backbone = self._copy("backbone") if description.backbone_is_copied else settings.backbone
-        detector = self._copy("detector") if description.detector_is_copied else settings.detector
-        sources = Source(backbone, description.backbone_revision), Source(detector, description.detector_revision)
-        encoder = Encoder.of(settings, *sources, description.open_parts, device)
-        return (
-            encoder.with_detector(detector, side=settings.detector_side) if description.proposes_by_tokens else encoder
+        backbone = Source(
+            self._copy("backbone") if description.backbone_is_copied else settings.backbone,
+            description.backbone_revision,
+            is_open="backbone" in description.open_parts,
         )
+        detector = Source(
+            self._copy("detector") if description.detector_is_copied else settings.detector,
+            description.detector_revision,
+            is_open="detector" in description.open_parts,
+        )
+        encoder = Encoder.of(settings, backbone, detector, device)
+        if description.proposes_by_tokens:
+            return encoder.with_detector(detector.name, side=settings.detector_side)
+        return encoder
 
     def thresholds(self) -> dict[str, float]:
         """For each task that validation could measure, the triplet score from which a relation is sure."""

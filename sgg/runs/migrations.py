@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 FORMAT_VERSION = 4
 
@@ -40,7 +40,6 @@ _OPEN_MODEL_PARTS = {
     "node_looks": "visual_residual.from_objects",
     "pair_looks": "visual_residual.from_union",
 }
-_OPTIONAL_PARTS = {"lee"}
 
 
 def migrated(stored: dict[str, Any]) -> dict[str, Any]:
@@ -53,31 +52,27 @@ def migrated(stored: dict[str, Any]) -> dict[str, Any]:
     return current
 
 
-def migrated_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """A network's weights under today's names.
+def migrated_weights(weights: Mapping[str, Tensor], network: nn.Module) -> dict[str, Tensor]:
+    """Stored weights under the names that they have in `network` today.
 
-    The names themselves say whether they are old, because run.json cannot. A resumed run keeps its old run.json while
-    it writes new weights, and a subclass of `open` has a model name of its own. A user's model that merely shares
-    some of the old names keeps them.
+    The network says which names are old, because run.json cannot. A resumed run keeps its old run.json while it writes
+    new weights, a subclass of `open` has a model name of its own, and a user's model may still use the old names.
     """
-    old_parts = {name: _open_model_part(name) for name in weights}
-    missing_parts = _OPEN_MODEL_PARTS.keys() - old_parts.values()
-    if missing_parts - _OPTIONAL_PARTS:
-        return dict(weights)
-
+    expected = network.state_dict().keys()
     renamed = {}
-    for name, part in old_parts.items():
-        new_name = name if part is None else name.replace(f"model.{part}", f"model.{_OPEN_MODEL_PARTS[part]}", 1)
-        renamed[new_name] = weights[name]
+    for name, tensor in weights.items():
+        new_name = _name_in_open_model(name)
+        is_old = name not in expected and new_name in expected
+        renamed[new_name if is_old else name] = tensor
     return renamed
 
 
-def _open_model_part(name: str) -> str | None:
-    """The key of `_OPEN_MODEL_PARTS` to which a tensor of this name belongs, if any."""
-    for part in _OPEN_MODEL_PARTS:
-        if name == f"model.{part}" or name.startswith(f"model.{part}."):
-            return part
-    return None
+def _name_in_open_model(name: str) -> str:
+    """Today's name for the tensor of `open` that had this name in version 3. Any other name stays as it is."""
+    for old_part, new_part in _OPEN_MODEL_PARTS.items():
+        if name == f"model.{old_part}" or name.startswith(f"model.{old_part}."):
+            return name.replace(f"model.{old_part}", f"model.{new_part}", 1)
+    return name
 
 
 def _migrated_settings(settings: dict[str, Any], version: int) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from functools import cached_property, lru_cache, partial
 from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import torch
 
@@ -21,7 +21,7 @@ from graphs.images.reading import with_image_sizes
 from graphs.support.console import note, progress, some
 from perturb.corruptions import Corruption
 from perturb.oracle import UPPER_BOUND
-from sgg.data.names import Names
+from sgg.data.names import Names, checked_names
 from sgg.devices import pick_device
 from sgg.evaluation.diagnosis import Diagnosis
 from sgg.evaluation.evaluate import REPORT, evaluate
@@ -30,22 +30,25 @@ from sgg.evaluation.recall import Scores
 from sgg.features.cached_encoder import CachedEncoder
 from sgg.networks.building import build_network
 from sgg.prediction.batches import DEFAULT_BATCH_SIZE
-from sgg.prediction.calls import predict_images
-from sgg.prediction.predicted import Request
+from sgg.prediction.calls import ImageInput, predict_images
+from sgg.prediction.predicted import PredictedGraph, Request
 from sgg.prediction.predictor import Predictor
 from sgg.prediction.ranking import DEFAULT_TOP, Cut, Prediction
 from sgg.prediction.sources import chosen_task
+from sgg.prediction.stream import stream
 from sgg.prediction.sure import DEFAULT_THRESHOLD
 from sgg.runs.folder import RunFolder
+from sgg.runs.own_names import dataset_names, lacking_names, user_names
 from sgg.runs.tensors import rebuilt
 from sgg.settings.choices import Debias, Device, NameSource, Protocol, Task, require_choice
 from sgg.settings.model_table import model_class
-from sgg.settings.settings import LOCAL
+from sgg.settings.settings import LOCAL, Settings
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
 
 _FROM_VISUAL_GENOME = ("Visual Genome", "VG150", "GQA", "GQA200", "PSG")
+_REMEMBERED_LISTS = 8  # a loop over photos, or a service, asks for the same few lists of names again and again
 
 
 def load(
@@ -69,7 +72,8 @@ def load(
         model: The class of a run of your own model. A run never imports code itself.
         vectors: For new names, the file of word vectors that the run was trained with, if it was a file.
     """
-    device = device if isinstance(device, torch.device) else pick_device(device)
+    if not isinstance(device, torch.device):
+        device = pick_device(device)
     return Run(
         RunFolder.find(path),
         device,
@@ -83,7 +87,7 @@ def load(
 
 
 class Run:
-    """Made by `load`.
+    """A trained run, made by `load`. Several threads may use it at once.
 
     Attributes:
         settings: What it was trained with.
@@ -102,97 +106,84 @@ class Run:
         model: type | None,
         vectors: str | None,
     ) -> None:
-        self.folder, self.description = folder, folder.description()
-        self.settings, self.vocabulary = self.description.settings, self.description.vocabulary
+        self.folder = folder
+        self.description = folder.description()
+        self.settings = self.description.settings
+        self.vocabulary = self.description.vocabulary
         self.knowledge = folder.knowledge(self.description)
-        kind, encoder = model_class(self.settings.model, model), folder.encoder(self.description, device)
+        self._thresholds = self.description.inherited_thresholds | folder.thresholds()
+        self._vectors = vectors or self.settings.vectors
+        self._embedded = lru_cache(2 * _REMEMBERED_LISTS)(partial(self.knowledge.embedded, source=self._vectors))
+        self._with_lists: dict[object, Run] = {}  # what `with_names` gave lately
+
+        kind = model_class(self.settings.model, model)
+        encoder = folder.encoder(self.description, device)
         channels = self.description.map_shape[0]
         build = partial(build_network, kind, self.settings, self.knowledge, encoder, channels=channels)
         network = rebuilt(build, folder.trained_weights(), folder.weights)
-        if (epochs := len(folder.history())) < self.settings.epochs:
-            note(f"{folder.path} has finished {epochs} of {self.settings.epochs} epochs; `train --resume` goes on")
-        if self.description.saw_test_labels:
-            note(f"{folder.path}: {UPPER_BOUND}")
-        if detector and network.declared.finds_boxes:
-            raise InputError(
-                f"{folder.path} has the model {self.settings.model}, which is its own detector and takes no other"
-            )
+        self._note_caveats()
         if detector:
-            encoder = encoder.with_detector(
-                str(detector),
-                side=min(self.settings.detector_side, 480) if encoder.reader else self.settings.detector_side,
-            )
-        self._thresholds = self.description.inherited_thresholds | folder.thresholds()
-        self._vectors, self._variants = vectors or self.settings.vectors, dict[Any, Run]()
-        self._embedded = lru_cache(16)(partial(self.knowledge.embedded, source=self._vectors))
+            if network.declared.finds_boxes:
+                raise InputError(
+                    f"{folder.path} has the model {self.settings.model}, which is its own detector and takes no other"
+                )
+            side = self.settings.detector_side
+            if encoder.yields("cell_boxes"):  # the setting may then be OWL's side, which is too slow for a DETR
+                side = min(side, Settings().detector_side)
+            encoder = encoder.with_detector(str(detector), side=side)
         self.predictor = Predictor(
             network.to(device),
             self.knowledge,
             CachedEncoder(encoder),
-            reweight,
-            debias,
-            embed=self._meanings,
+            reweight=reweight,
+            debias=debias,
+            embed=None if self._vectors.startswith(LOCAL) else self.vectors_of,
             favour_unseen=favour_unseen,
         )
 
-    def with_names(self, classes: Sequence[str] | None = None, predicates: Sequence[str] | None = None) -> "Run":
-        """This run, choosing among these names, whether it has seen them or not."""
+    def with_names(self, classes: Iterable[str] | None = None, predicates: Iterable[str] | None = None) -> "Run":
+        """This run, choosing among these names. `None` leaves a list as it is.
+
+        A class may be any English name. A predicate must be one that the run has learned, in any wording, or follow
+        from one. A note names the others, which the run never says.
+        """
         if classes is None and predicates is None:
             return self
-        if not self.predictor.network.declared.reads_names:
-            raise InputError(
-                f"{self.folder.path} has the model {self.settings.model}, whose names are fixed, unlike the default's"
-            )
-        key = repr(
-            [
-                None if given is None else given if isinstance(given, str) else list(given)
-                for given in (classes, predicates)
-            ]
-        )
-        if key not in self._variants:
-            names = self.predictor.names or Names.of(self.knowledge)
-            names = names if classes is None else names.with_classes(classes, self.vectors_of)
-            names = (
-                names
-                if predicates is None
-                else names.with_predicates(
-                    predicates, self.knowledge, self.vectors_of, self.predictor.network.declared.substitutes()
-                )
-            )
-            if (
-                new := names.vocabulary.objects[len(self.knowledge.vectors) :]
-            ) and not self.predictor.source.encoder.reader:
-                raise InputError(f"{self.folder.path} has no open-vocabulary detector, so it cannot find {some(new)}")
-            variant, offered = copy.copy(self), compress(names.vocabulary.objects, names.offered.tolist())
-            variant.predictor, variant._variants = replace(self.predictor, names=names), {}
-            variant.vocabulary = Vocabulary(tuple(offered), names.vocabulary.predicates)
-            self._variants = {key: variant}  # a loop over photos asks for the same names again
-        return self._variants[key]
+        self._require_open_names()
+        class_list = None if classes is None else checked_names(classes, "classes")
+        predicate_list = None if predicates is None else checked_names(predicates, "predicates")
+
+        remembered = self._with_lists
+        run = remembered.get((class_list, predicate_list))
+        if run is None:
+            run = self._choosing_among(user_names(self.predictor, class_list, predicate_list, self.vectors_of))
+            # Other threads may be reading the dictionary, so it is replaced, and never changed.
+            latest = list(remembered.items())[1 - _REMEMBERED_LISTS :]
+            self._with_lists = dict([*latest, ((class_list, predicate_list), run)])
+        return run
 
     def vectors_of(self, names: Sequence[str]) -> torch.Tensor:
         """[names, D] in the run's space of word vectors."""
         return self._embedded(tuple(names))
 
-    def _meanings(self, names: Sequence[str]) -> torch.Tensor:
-        """Without the file of its word vectors, a run goes by the looks of an object whose label is new."""
-        if self._vectors.startswith(LOCAL):
-            return torch.zeros(len(names), self.knowledge.vectors.size(1))
-        return self.vectors_of(names)
-
-    def predict(
+    @overload
+    def predict(self, image: list[Any] | tuple[Any, ...], **options: Any) -> list[PredictedGraph]: ...
+    @overload
+    def predict(self, image: ImageInput, **options: Any) -> PredictedGraph: ...
+    def predict(  # type: ignore[misc]
         self,
-        image: Any,
+        image: ImageInput | list[Any] | tuple[Any, ...],
         *,
         boxes: Any = None,
         labels: Any = None,
         scores: Any = None,
-        classes: Sequence[str] | None = None,
-        predicates: Sequence[str] | None = None,
+        classes: Iterable[str] | None = None,
+        predicates: Iterable[str] | None = None,
         threshold: float | None = None,
         top: int = DEFAULT_TOP,
         unconstrained: bool = False,
         features: bool = False,
-    ) -> Any:
+    ) -> PredictedGraph | list[PredictedGraph]:
         """An image's `PredictedGraph`. Its objects keep the order and pixels of `boxes`; its relations come best first.
 
         Args:
@@ -201,7 +192,7 @@ class Run:
             boxes: A list, array or tensor of left, top, right, bottom, in pixels of the image as a viewer shows it.
                 Without them, the detector finds the objects.
             labels: The objects' names, for PredCls. The run names those that are `None`.
-            scores: Your confidence in each box, which weighs in the ranking.
+            scores: Your confidence in each box, from 0 to 1, which weighs in the ranking.
             classes: The names to choose among for objects, in place of the run's own; see `with_names`.
             predicates: The same for relations.
             threshold: Keep the relations whose triplet score reaches this. `sure()` then goes by it too.
@@ -209,7 +200,8 @@ class Run:
             unconstrained: Allow several predicates for one pair.
             features: Add `x` and `edge_attr`, with one row for each object and each relation.
         """
-        run, request = self.with_names(classes, predicates), Request(Cut(top, unconstrained, threshold), features)
+        request = Request(Cut(top, unconstrained, threshold), features)
+        run = self.with_names(classes, predicates)
         return predict_images(run, request, image, boxes=boxes, labels=labels, scores=scores)
 
     def predict_graphs(
@@ -224,12 +216,17 @@ class Run:
     ) -> Iterator[GraphSet]:
         """The predictions for a dataset's images, batch by batch. Without a `task`, what the graphs give is used."""
         cut = Cut(top, unconstrained, threshold)
-        stream = self.predictions(with_image_sizes(graphs), task=chosen_task(graphs, task), batch_size=batch_size)
-        return map(cut, progress(stream, "Predicting", total=-(-len(graphs) // batch_size)))
+        batches = self.predictions(with_image_sizes(graphs), task=chosen_task(graphs, task), batch_size=batch_size)
+        return map(cut, progress(batches, "Predicting", total=-(-len(graphs) // batch_size)))
 
     def predictions(self, graphs: GraphSet, *, task: Task, **options: Any) -> Iterable[Prediction]:
-        """`predict_graphs` before ranking, for graphs of known sizes, with the options of `Predictor.stream`."""
-        return self._stream(marked(graphs, self.fingerprints), task=task, **options)
+        """`predict_graphs` before ranking, for graphs of known sizes, with the options of `stream_together`."""
+        graphs = marked(graphs, self.fingerprints)
+        if task == "predcls":
+            self._note_new_labels(graphs)
+        # Photos that are only predicted are seldom seen again, so their features are not stored.
+        predictor = replace(self.predictor, source=replace(self.predictor.source, stores=False))
+        return stream(predictor, graphs, task=task, **options)
 
     def threshold(self, task: Task) -> float:
         """The triplet score from which a relation is sure: by its validation, or else its parent's, or else fixed."""
@@ -241,7 +238,7 @@ class Run:
         *,
         task: Task | None = None,
         split: str = "test",
-        vocabulary: NameSource = "run",
+        vocabulary: NameSource | None = None,
         protocol: Protocol = "standard",
         corruption: Corruption | None = None,
         batch_size: int = DEFAULT_BATCH_SIZE,
@@ -253,15 +250,17 @@ class Run:
 
         Args:
             task: By default SGCls, or SGDet for a model that finds its own boxes, or PredCls without photos.
-            vocabulary: `data` chooses among the dataset's names in place of the run's.
+            vocabulary: Whose names to choose among, "run" or "data". `for_dataset` explains the default.
             report: A folder for `report.html`, a page of what goes wrong. The scores then have `causes`.
             counts: Those that define the shot subsets, in place of the run's.
         """
         whole = dataset.require_split(split).require_labels()
-        task = task or (self.predictor.tasks[0] if all(whole.image_path) else "predcls")
-        truth, run = unseen(whole, [self.fingerprints]), self.for_dataset(dataset, vocabulary, task)
-        run.note_unknown_names(truth)
-        self.note_familiar(dataset)
+        if task is None:
+            task = self.predictor.tasks[0] if all(whole.image_path) else "predcls"
+        truth = unseen(whole, [self.fingerprints])
+        run = self.for_dataset(dataset, task, vocabulary)
+        run.note_lacking_names(truth, [task])
+        self._note_familiar_photos(dataset)
         recall = evaluate(
             run.predictor,
             with_image_sizes(truth),
@@ -272,14 +271,14 @@ class Run:
             fabric=fabric,
             diagnose=report is not None,
         )
-        scores = {
-            "task": task,
-            "split": split,
-            SEEN: len(whole) - len(truth),
-            **recall.compute(counts or self.counts(split)),
-        }
-        scores |= {"corruption": asdict(corruption)} if corruption else {}
-        scores |= {"upper_bound": UPPER_BOUND} if self.description.saw_test_labels else {}
+
+        scores: Scores = {"task": task, "split": split, "vocabulary": "run" if run is self else "data"}
+        scores[SEEN] = len(whole) - len(truth)
+        scores |= recall.compute(counts or self.counts(split))
+        if corruption:
+            scores["corruption"] = asdict(corruption)
+        if self.description.saw_test_labels:
+            scores["upper_bound"] = UPPER_BOUND
         if report is not None and isinstance(recall, Diagnosis):
             from sgg.evaluation.diagnosis_page import write_report
 
@@ -287,51 +286,94 @@ class Run:
             write_report(recall, scores, Path(report) / REPORT, run=self.folder.path.resolve().name)
         return scores
 
-    def for_dataset(self, dataset: GraphSet, vocabulary: NameSource, task: Task) -> "Run":
-        require_choice("vocabulary", vocabulary, NameSource)
-        names = dataset.vocabulary
-        return (
-            self
-            if vocabulary == "run"
-            else self.with_names(None if task == "predcls" else names.objects, names.predicates)
-        )
+    def for_dataset(self, dataset: GraphSet, task: Task, vocabulary: NameSource | None = None) -> "Run":
+        """The run as it is to be scored on this dataset: with its own names, or with the dataset's.
 
-    def note_familiar(self, dataset: GraphSet) -> None:
-        reader, path = self.predictor.source.encoder.reader, Path(dataset.source)
-        if reader and path.exists() and (published := recognise(path)) and published.format.name in _FROM_VISUAL_GENOME:
-            note(
-                f"{published.format.name}'s photos are Visual Genome's, on whose boxes OWL was trained: "
-                "the detector has probably seen these objects, so SGCls and SGDet are optimistic"
-            )
+        By default it takes the dataset's if it can, and if it lacks any that the dataset's training and validation
+        graphs use. So a run that was trained on the dataset learns no name from its test split. Names that were chosen
+        with `with_names` stay.
+        """
+        if vocabulary is not None:
+            require_choice("vocabulary", vocabulary, NameSource)
+        if vocabulary == "data":
+            self._require_open_names()
+            return self._choosing_among(dataset_names(self.predictor, dataset.vocabulary, task, self.vectors_of))
+        if vocabulary == "run" or self.predictor.chosen_names or not self.predictor.network.declared.reads_names:
+            return self
+
+        lacking = lacking_names(self.vocabulary, dataset.in_split("train", "val") or dataset, [task])
+        if not lacking:
+            return self
+        try:
+            run = self.for_dataset(dataset, task, "data")
+        except InputError as error:
+            note(f"the run keeps its own names, since it cannot take the dataset's: {error}")
+            return self
+        note(f"the run lacks {some(lacking)}, so it chooses among the dataset's names; --vocabulary run keeps its own")
+        return run
+
+    def note_lacking_names(self, truth: GraphSet, tasks: Sequence[Task]) -> None:
+        lacking = lacking_names(self.vocabulary, truth, tasks)
+        if lacking:
+            note(f"the run cannot say {some(lacking)}, so it misses the relations that have those")
 
     def fingerprints(self) -> Fingerprints:
         return self.folder.fingerprints(self.description)
-
-    def note_unknown_names(self, truth: GraphSet) -> None:
-        if unknown := [name for names in self._unknown_names(truth) for name in names]:
-            note(f"the run never saw {some(unknown)}, or is not offered them; see --vocabulary data")
-
-    @cached_property
-    def digest(self) -> str:
-        """Equal for two runs only if they predict alike."""
-        with self.folder.weights.open("rb") as file:
-            weights = hashlib.file_digest(file, "sha256").hexdigest()
-        return hashlib.sha256(f"{weights} {self.description.model_dump_json()}".encode()).hexdigest()
 
     def counts(self, scored_split: str = "test") -> TripletCounts:
         """The triplets that count as seen when this split is scored."""
         return self.knowledge.train_counts if scored_split == "val" else self.knowledge.seen_counts
 
-    def _stream(self, graphs: GraphSet, *, task: Task, **options: Any) -> Iterator[Prediction]:
-        """Photos that are only predicted are seldom seen again, so their features are not stored."""
-        if task == "predcls" and (unknown := self._unknown_names(graphs)[0]):
-            how = "looks, as its word vectors are not at hand" if self._vectors.startswith(LOCAL) else "meaning"
-            note(f"the run never saw {some(unknown)}, and goes by their {how}")
-        return replace(self.predictor, source=replace(self.predictor.source, stores=False)).stream(
-            graphs, task=task, **options
-        )
+    @cached_property
+    def digest(self) -> str:
+        """Equal for two runs only if they predict alike. It covers the weights, the names and the options of `load`."""
+        predictor = self.predictor
+        names = predictor.names
+        options = [float(predictor.reweight), float(predictor.favour_unseen), predictor.debias, self._vectors]
+        detector = predictor.encoder.detector
+        options.append(detector.revision if detector.is_local else detector.name)  # a revision may need the Hub
+        described = [self.description.model_dump_json(), self._thresholds, options, vars(names.vocabulary)]
+        digest = hashlib.sha256(f"{self.folder.weights_digest()} {described}".encode())
+        for tensor in (names.offered, names.vectors, names.prior, names.predicate_mix):
+            digest.update(b"" if tensor is None else tensor.numpy().tobytes())
+        return digest.hexdigest()
 
-    def _unknown_names(self, graphs: GraphSet) -> tuple[Sequence[str], Sequence[str]]:
-        """The labels and the predicates of `graphs` that the run lacks."""
-        known, all_names = self.vocabulary, self.vocabulary.extended(graphs.used_vocabulary())
-        return all_names.objects[len(known.objects) :], all_names.predicates[len(known.predicates) :]
+    def _choosing_among(self, names: Names) -> "Run":
+        run = copy.copy(self)
+        run.predictor = replace(self.predictor, chosen_names=names)
+        offered_classes = compress(names.vocabulary.objects, names.offered.tolist())
+        run.vocabulary = Vocabulary(tuple(offered_classes), names.vocabulary.predicates)
+        run._with_lists = {}
+        vars(run).pop("digest", None)  # the copy has its own
+        return run
+
+    def _require_open_names(self) -> None:
+        if not self.predictor.network.declared.reads_names:
+            raise InputError(
+                f"{self.folder.path} has the model {self.settings.model}, whose names are fixed, unlike the default's"
+            )
+
+    def _note_caveats(self) -> None:
+        epochs = len(self.folder.history())
+        if epochs < self.settings.epochs:
+            note(f"{self.folder.path} has finished {epochs} of {self.settings.epochs} epochs; `train --resume` goes on")
+        if self.description.saw_test_labels:
+            note(f"{self.folder.path}: {UPPER_BOUND}")
+
+    def _note_new_labels(self, graphs: GraphSet) -> None:
+        known = self.vocabulary.objects
+        new = self.vocabulary.extended(graphs.used_vocabulary()).objects[len(known) :]
+        if new:
+            how = "meaning" if self.predictor.embed else "looks, as its word vectors are not at hand"
+            note(f"the run never saw {some(new)}, and goes by their {how}")
+
+    def _note_familiar_photos(self, dataset: GraphSet) -> None:
+        path = Path(dataset.source)
+        if not (self.predictor.encoder.yields("cell_boxes") and path.exists()):
+            return
+        published = recognise(path)
+        if published and published.format.name in _FROM_VISUAL_GENOME:
+            note(
+                f"{published.format.name}'s photos are Visual Genome's, on whose boxes OWL was trained: "
+                "the detector has probably seen these objects, so SGCls and SGDet are optimistic"
+            )

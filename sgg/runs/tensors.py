@@ -17,6 +17,7 @@ from torch.nn.modules.module import (
 
 from graphs.errors import InputError
 from graphs.support.files import atomic
+from sgg.runs.migrations import migrated_weights
 
 Module = TypeVar("Module", bound=nn.Module)
 _SPARE_VALUES = 2**27  # a module may build, and then drop, a pretrained backbone
@@ -49,9 +50,9 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], path: Path) -> None:
-    """Every tensor must be there, in its shape, with none to spare."""
+    """Every tensor must be there, in its shape, with none to spare. It may have an earlier version's name."""
     try:
-        module.load_state_dict(tensors)
+        module.load_state_dict(migrated_weights(tensors, module))
     except RuntimeError as error:
         cause = str(error).splitlines()[1].strip()
         raise InputError(f"{path} does not fit the run's settings: {cause:.200}") from None

@@ -57,7 +57,7 @@ class Fidelity:
         order = torch.randperm(len(graphs), generator=torch.Generator().manual_seed(seed))[:MOST_IMAGES]
         reference, test = (with_image_sizes(graphs.select(half)) for half in order.tensor_split(2))
         compared = {"test": test, "zero_shot": zero_shot_part(test, run, split)}
-        return cls(run, gan.to(run.predictor.source.encoder.device).eval(), reference, compared, seed)
+        return cls(run, gan.to(run.predictor.encoder.device).eval(), reference, compared, seed)
 
     def scores(self) -> dict[str, Any]:
         """For each kind, the measures of each source and subset; and `samples`, the size to which its sets are cut."""
@@ -113,7 +113,7 @@ class Fidelity:
         return scene_of(graphs, extent=self._extent(graphs)).to(self.gan.mean.device)
 
     def _extent(self, graphs: GraphSet) -> Tensor:
-        return self.run.predictor.source.encoder.backbone.framing.extent(graphs.image_size)
+        return self.run.predictor.encoder.extent(graphs.image_size)
 
     def _shuffled(self, count: int) -> Tensor:
         return torch.randperm(count, generator=torch.Generator().manual_seed(self.seed))

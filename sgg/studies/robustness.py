@@ -55,7 +55,7 @@ class Robustness:
     def measure(self) -> dict[str, Any]:
         runs, plan = [run for _, run in self.runs], self.plan
         for run in {run.vocabulary: run for run in runs}.values():
-            run.note_unknown_names(self.trials.truth)
+            run.note_lacking_names(self.trials.truth, plan.tasks)
         self.trials.complete(
             Trial(run, task, corruption) for corruption in (None, *plan.measured) for run in runs for task in plan.tasks
         )

@@ -142,7 +142,7 @@ def _feature_maps(study: Robustness) -> Section:
     corruptions = [None, *(max(members, key=lambda item: item.severity) for members in groups if members)]
     photos = [photos_of(graph, corruption)[0] for corruption in corruptions]
     rows: dict[str, Any] = {"image": [photo.read().resize((256, 256)) for photo in photos]}
-    distinct = {(run.predictor.source.encoder.backbone.key, run.settings.norm): run for _, run in study.runs}
+    distinct = {(run.predictor.encoder.backbone.key, run.settings.norm): run for _, run in study.runs}
     for run in [*distinct.values()][:MOST_NORMS_DRAWN]:
         source, copies = run.predictor.source, graph.select([0] * len(photos))
         framing, maps = source.encoder.backbone.framing, source(photos).maps

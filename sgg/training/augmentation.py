@@ -42,7 +42,7 @@ def box_mover(
 
 
 def fill_bank(gan: Gan, training: GraphSet, source: CachedEncoder, *, show: bool = True) -> None:
-    extent, device = source.encoder.backbone.framing.extent, source.encoder.device
+    extent, device = source.encoder.extent, source.encoder.device
     parts = (
         (rows, training.select(rows))
         for rows in progress(gan.bank_graphs(training).split(16), "Filling the feature bank", show=show)

@@ -42,9 +42,9 @@ def record_averages(
             sampled = sample_pairs(
                 batch, budget=settings.pairs_per_image, background_ratio=settings.background_ratio, generator=generator
             )
-            extent = source.encoder.backbone.framing.extent(sampled.image_size)
+            extent = source.encoder.extent(sampled.image_size)
             inputs = Inputs.of(sampled, extent, labels=sampled.y)
-            network(inputs.with_maps(encoded.maps, encoded.tokens))
+            network(inputs.with_maps(encoded.maps, encoded.cell_boxes))
 
     # Join the means of all processes, each weighted by its number of rows.
     for layer in averages_of(network):

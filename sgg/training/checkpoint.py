@@ -12,7 +12,6 @@ from pydantic import BaseModel
 from torch import Tensor
 from torch.optim import Optimizer
 
-from sgg.runs.migrations import migrated_weights
 from sgg.runs.tensors import load_weights, read_tensors, write_tensors
 from sgg.training.step import JointStep
 
@@ -48,7 +47,7 @@ def load_checkpoint(path: Path, step: JointStep) -> Position:
         group, _, name = key.partition("/")
         groups[group][name] = tensor
 
-    load_weights(step.network, migrated_weights(groups["network"]), path)
+    load_weights(step.network, groups["network"], path)
     if step.gan:
         load_weights(step.gan, groups["gan"], path)
     for name, optimiser in step.optimisers.items():

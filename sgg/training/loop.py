@@ -13,7 +13,6 @@ from graphs.support.console import note, progress
 from sgg.devices import loaded_ahead
 from sgg.prediction.predictor import Predictor
 from sgg.runs.folder import RunFolder
-from sgg.runs.migrations import migrated_weights
 from sgg.runs.tensors import load_weights, read_tensors, write_tensors
 from sgg.settings.choices import Task
 from sgg.training.averages import record_averages
@@ -187,7 +186,7 @@ class Loop:
         self.step.fabric.barrier()  # the other processes must not read the weights before they are written
 
         weights, notes = read_tensors(self.folder.weights)
-        load_weights(network, migrated_weights(weights), self.folder.weights)  # an older version may have kept them
+        load_weights(network, weights, self.folder.weights)
         del weights  # they map the file into memory, and Windows cannot replace a file that is mapped
         record_averages(network, self.examples.graphs, self.examples.source, settings, self.step.fabric)
         if self._is_main_process:

@@ -17,7 +17,8 @@ from sgg.data.targets import IMPOSSIBLE, Losses, Term
 from sgg.devices import summed
 from sgg.networks.interface import Network
 from sgg.settings.settings import Settings
-from sgg.training.batches.examples import Example, Scenes
+from sgg.training.batches.examples import Example
+from sgg.training.batches.fakes import Scenes
 
 Terms = dict[str, Tensor]
 
@@ -27,40 +28,49 @@ class NotFiniteError(ArithmeticError):
 
 
 class JointStep:
-    """Updates F on L_CLS + L_REC, G on its adversarial loss, and D on its own; each loss reaches only its part.
+    """One update of the network F and, with a GAN, of its generator G and its discriminators D.
 
-    All three gradients are taken at the same weights, so one pass of G and one of D serve them all.
+    F learns from real maps (L_CLS) and from fake ones (L_REC). G and D learn from their adversarial losses, and each
+    loss reaches only its own part. All three gradients are taken at the same weights, so one pass of G and one of D
+    serve them all.
     """
 
     def __init__(self, settings: Settings, network: Network, gan: Gan | None, fabric: Fabric) -> None:
-        self.settings, self.network, self.gan, self.fabric = settings, network, gan, fabric
+        self.settings = settings
+        self.network = network
+        self.gan = gan
+        self.fabric = fabric
         self._parts: dict[str, nn.Module] = {"network": network}
         if gan is not None:
             gan.to(fabric.device)
-        if gan is not None and gan.generator is not None and gan.discriminators is not None:
-            self._parts |= {"generator": gan.generator, "discriminator": gan.discriminators}
+            if gan.generator is not None and gan.discriminators is not None:  # one that only pastes has neither
+                self._parts |= {"generator": gan.generator, "discriminator": gan.discriminators}
         self._wrapped = {name: fabric.setup_module(part) for name, part in self._parts.items()}
+
         self.optimisers = {"network": _network_optimiser(network, settings)}
-        rates = settings.gan.generator_learning_rate, settings.gan.discriminator_learning_rate
-        for name, rate in zip(("generator", "discriminator"), rates, strict=True):
-            if name not in self._parts:
-                continue
-            if name == "generator" and settings.gan.retouches:  # it mostly regresses, so it is trained as F is
-                group = {"params": self._parts[name].parameters(), "peak_lr": rate}
-                self.optimisers[name] = AdamW([group], weight_decay=settings.weight_decay, fused=True)
-            else:
-                self.optimisers[name] = Adam(self._parts[name].parameters(), rate, betas=(0.0, 0.9), fused=True)
+        if "generator" in self._parts:
+            self.optimisers["generator"] = _generator_optimiser(self._parts["generator"], settings)
+            rate = settings.gan.discriminator_learning_rate
+            self.optimisers["discriminator"] = _adversarial_optimiser(self._parts["discriminator"], rate)
 
     def __call__(self, example: Example, maps: tuple[Tensor, Tensor], *, elapsed: float) -> dict[str, float]:
-        """Train on one example with its real `maps` and their tokens, when the share `elapsed` of training is over."""
+        """Train on one example, and return its losses and the gradients' norms.
+
+        Args:
+            maps: The example's real maps and their cells' boxes.
+            elapsed: The share of the training that is over, which sets the learning rate.
+        """
         terms = self.losses(example, maps)
+        real_graphs = len(example.fetched)
+        fake_graphs = example.inputs.num_graphs - real_graphs
         # Where fakes outnumber real graphs, each still weighs as one: a few photos with half the loss would overfit.
-        real_weight = min(1, (real := len(example.fetched)) / max(example.inputs.num_graphs - real, 1))
+        real_weight = min(1, real_graphs / max(fake_graphs, 1))
         for name, losses in terms.items():
             weights = [weight for weight in self._parts[name].parameters() if weight.requires_grad]
             total = self._total(name, losses, real_weight)
             # D's loss goes back through the pass that G's loss has used.
             self.fabric.backward(total, inputs=weights, retain_graph=name == "generator")
+
         norms = {
             f"{name}_gradient": nn.utils.get_total_norm([w.grad for w in part.parameters() if w.grad is not None])
             for name, part in self._parts.items()
@@ -69,6 +79,7 @@ class JointStep:
         if values["network_gradient"] > self.settings.gradient_clip:
             clip = self.settings.gradient_clip
             nn.utils.clip_grads_with_norm_(self.network.parameters(), clip, norms["network_gradient"])
+
         for optimiser in self.optimisers.values():
             for group in optimiser.param_groups:
                 if "peak_lr" in group:
@@ -81,36 +92,42 @@ class JointStep:
         """The named terms of each part's loss."""
         for part in self._wrapped.values():
             part.train()
-        (real, tokens), images = maps, len(example.fetched)
+        feature_maps, cell_boxes = maps
         adversarial: dict[str, Terms] = {}
         if self.gan is not None and example.scenes is not None:
-            fakes, adversarial = self._fakes(self.gan, example.scenes, real)
-            parts = [maps, (fakes, tokens)] if self.settings.fake_weight else [maps]
-            parts += [self._painted(self.gan, scene, tokens) for scene in example.painted]
-            maps = torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
-        inputs = example.inputs.with_maps(*maps)
-        output, targets = self._wrapped["network"](inputs), example.targets.to(real.device, non_blocking=True)
-        return {"network": self._means(self.network.losses(output, inputs, targets), images), **adversarial}
+            fake_maps, adversarial = self._fakes(self.gan, example.scenes, feature_maps)
+            groups = [maps]
+            if self.settings.fake_weight:
+                groups.append((fake_maps, cell_boxes))  # a photo's fake keeps its boxes
+            groups += [self._painted(self.gan, scene, cell_boxes) for scene in example.scenes.painted]
+            feature_maps, cell_boxes = (torch.cat(column) for column in zip(*groups, strict=True))
 
-    def _means(self, losses: Losses, images: int) -> Terms:
+        inputs = example.inputs.with_maps(feature_maps, cell_boxes)
+        output = self._wrapped["network"](inputs)
+        targets = example.targets.to(feature_maps.device, non_blocking=True)
+        losses = self.network.losses(output, inputs, targets)
+        return {"network": self._means(losses, real_graphs=len(example.fetched)), **adversarial}
+
+    def _means(self, losses: Losses, *, real_graphs: int) -> Terms:
         """Each `Term` over the real graphs and over the fake ones. The processes' mean is that of their joint batch."""
-        means = {name: loss for name, loss in losses.items() if isinstance(loss, Tensor)}
-        sums = {
-            prefix + name: (total.sum(), count.sum())
-            for name, loss in losses.items()
-            if isinstance(loss, Term)
-            for prefix, total, count in zip(("", "fake_"), *(part.tensor_split([images]) for part in loss), strict=True)
-            if len(total)
-        }
-        if not sums:
-            return means
-        totals, counts = map(torch.stack, zip(*sums.values(), strict=True))
-        divisors = summed(counts, self.fabric).clamp(min=1) / self.fabric.world_size
-        return dict(zip(sums, totals / divisors, strict=True)) | means
+        finished = {name: loss for name, loss in losses.items() if isinstance(loss, Tensor)}
+        totals = {}
+        counts = []
+        for name, loss in losses.items():
+            for prefix, graphs in (("", slice(real_graphs)), ("fake_", slice(real_graphs, None))):
+                if isinstance(loss, Term) and len(loss.total[graphs]):
+                    totals[prefix + name] = loss.total[graphs].sum()
+                    counts.append(loss.divisor[graphs].sum())
+        if not totals:
+            return finished
+        divisors = summed(torch.stack(counts), self.fabric).clamp(min=1) / self.fabric.world_size
+        means = torch.stack(list(totals.values())) / divisors
+        return dict(zip(totals, means, strict=True)) | finished
 
     def _fakes(self, gan: Gan, scenes: Scenes, maps: Tensor) -> tuple[Tensor, dict[str, Terms]]:
         """Fake maps without a gradient, since L_REC must not train G; and the losses of G and of D."""
-        real, fake, drawn, true = (scene.to(maps.device, non_blocking=True) for scene in scenes)
+        photo_scenes = scenes.real, scenes.fake, scenes.drawn, scenes.true
+        real, fake, drawn, true = (scene.to(maps.device, non_blocking=True) for scene in photo_scenes)
         if gan.generator is None:
             return gan(drawn), {}
         fakes = self._wrapped["generator"](drawn, gan.patches_for(drawn))
@@ -123,17 +140,17 @@ class JointStep:
         return gan.restored(fakes.detach()), losses
 
     @torch.no_grad()
-    def _painted(self, gan: Gan, scene: Batch, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """Maps for graphs without a photo, and tokens: each cell predicts its pasted box, with no salience."""
-        scene = scene.to(tokens.device, non_blocking=True)
+    def _painted(self, gan: Gan, scene: Batch, cell_boxes: Tensor) -> tuple[Tensor, Tensor]:
+        """Maps for graphs without a photo, and the cells' boxes: each cell predicts the box that was pasted on it."""
+        scene = scene.to(cell_boxes.device, non_blocking=True)
         if gan.generator is not None:
             gan.generator.eval()  # its norms keep the statistics of the graphs that train it
         with self.fabric.autocast():
             maps = gan(scene)
-        if not tokens.size(1):
+        if not cell_boxes.size(1):
             return maps, maps[:, :0]
         boxes = paste(scene.map_boxes[:, :, None, None], scene.map_boxes, Padding(scene), side=gan.side)
-        return maps, pad(boxes, (0, 0, 0, 0, 0, 1), value=IMPOSSIBLE)
+        return maps, pad(boxes, (0, 0, 0, 0, 0, 1), value=IMPOSSIBLE)  # no cell is salient
 
     def _total(self, part: str, losses: Terms, real_weight: float) -> Tensor:
         def weight(term: str) -> float:
@@ -162,6 +179,18 @@ def rate_factor(settings: Settings, elapsed: float) -> float:
 
 def warm_cosine(elapsed: float) -> float:
     return elapsed / 0.1 if elapsed < 0.1 else (1 + math.cos(math.pi * (elapsed - 0.1) / 0.9)) / 2
+
+
+def _generator_optimiser(generator: nn.Module, settings: Settings) -> Optimizer:
+    rate = settings.gan.generator_learning_rate
+    if settings.gan.retouches:  # it mostly regresses, so it is trained as F is
+        group = {"params": generator.parameters(), "peak_lr": rate}
+        return AdamW([group], weight_decay=settings.weight_decay, fused=True)
+    return _adversarial_optimiser(generator, rate)
+
+
+def _adversarial_optimiser(part: nn.Module, rate: float) -> Optimizer:
+    return Adam(part.parameters(), rate, betas=(0.0, 0.9), fused=True)
 
 
 def _network_optimiser(network: Network, settings: Settings) -> Optimizer:

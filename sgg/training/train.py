@@ -13,7 +13,7 @@ from graphs.core.graph_set import GraphSet
 from graphs.datasets.splits import with_splits, with_validation
 from graphs.errors import InputError
 from graphs.support.console import note, progress
-from sgg.data.inputs import pictured, refuse_crowded
+from sgg.data.inputs import photo_mask, refuse_crowded
 from sgg.data.knowledge import Knowledge
 from sgg.data.proposals import with_detections
 from sgg.devices import failing_together, launch, pick_device
@@ -73,44 +73,52 @@ def train(
     Returns:
         The seconds spent training. Filling the cache is left out, since only the first run on a dataset pays for it.
     """
-    origin = Origin.of(folder := RunFolder(out), start_from=start_from, resume=resume, force=force)
+    # 1. Check the data.
+    folder = RunFolder(out)
+    origin = Origin.of(folder, start_from=start_from, resume=resume, force=force)
     settings = settings or origin.settings
+    model = model_class(settings.model)
     first, *others = [dataset] if isinstance(dataset, GraphSet) else dataset
-    mixture = Mixture.of(with_validation(with_splits(first)) if validate else with_splits(first), others)
-    seen, model = seen_graphs(mixture.graphs), model_class(settings.model)
+    first = with_splits(first)
+    mixture = Mixture.of(with_validation(first) if validate else first, others)
+    seen = seen_graphs(mixture.graphs)
     require_few_names(model, seen)
     if origin.stored:
         require_same(origin.stored, settings, seen, folder)
         if folder.is_finished():
-            folder.trained_weights()
+            folder.trained_weights()  # refuses a run that has lost them
             folder.finish()
             note(f"{folder.path} has already finished its {origin.stored.settings.epochs} epochs")
             return 0
     training = training_graphs(seen)
+    with_photo = training[photo_mask(training)]
     require_photos(settings, training)
+
+    # 2. Settle the settings, the encoder and the names.
     settings = origin.fitted(settings, training)
     if origin.parent:
         origin.parent.require_fit(settings)
     encoder = origin.encoder(settings, pick_device(device))
     if not origin.stored:
         require_trainable(settings, encoder, has_parent=origin.parent is not None)
-    knowledge, dataset = origin.knowledge(seen, settings), mixture.graphs.in_vocabulary(seen.vocabulary)
-    perturbation, photographed = perturbation_for(dataset, knowledge, settings), training[pictured(training)]
+        if with_photo and encoder.open_detector:
+            encoder.open_detector.queries.require_trainable(seen.vocabulary.objects)
+    knowledge = origin.knowledge(seen, settings)
+    all_splits = mixture.graphs.in_vocabulary(seen.vocabulary)
+    perturbation = perturbation_for(all_splits, knowledge, settings)
 
+    # 3. Start the processes, and run the encoder over the photos.
     fabric = launch(device=device, devices=devices, precision=settings.precision)
     if min(settings.batch_size, len(training)) < fabric.world_size:
         raise InputError(f"{fabric.world_size} processes need a batch_size, and training graphs, of at least as many")
     source = CachedEncoder(replace(encoder, device=fabric.device))
-    photos = photos_of(share_of(seen if photographed else photographed, fabric))
-    photos += [photo.degraded() for photo in photos_of(share_of(photographed, fabric)) if settings.degraded_share]
-    with failing_together(fabric):
-        source.warm(photos, show=fabric.is_global_zero)
-    channels, height, width = source(photos_of(photographed[:1])).maps.shape[1:] if photographed else origin.map_shape
-    needs_proposals = settings.task == "sgdet" and encoder.proposes_apart and not model.finds_boxes
+    map_shape = _fill_cache(source, seen, with_photo, settings, fabric) if with_photo else origin.map_shape
+    needs_proposals = settings.task == "sgdet" and encoder.yields("proposals") and not model.finds_boxes
     proposals = _proposals(source, training, fabric) if needs_proposals else None
 
     with torch.random.fork_rng(devices=[fabric.device] if fabric.device.type == "cuda" else []):
-        started, map_shape = time.perf_counter(), (channels, height, width)
+        # 4. Build the networks, and write the run's folder.
+        started = time.perf_counter()
         step = fresh_step(origin, settings, knowledge, training, encoder, map_shape=map_shape, fabric=fabric)
         refuse_crowded(seen, step.network.most_pairs)
         with failing_together(fabric):
@@ -122,21 +130,25 @@ def train(
                 folder.create(description, knowledge, encoder, origin.fingerprints(seen), start, force=force)
         has_checkpoint = fabric.broadcast(origin.stored is not None and folder.checkpoint.is_file())
         if step.gan and not has_checkpoint:
-            fill_bank(step.gan, photographed, source, show=fabric.is_global_zero)
-        schedule = Schedule(training, settings, mixture.visits(training), fabric.world_size)
-        known, mover = (
-            (mixture.datasets(training), mixture.annotated(knowledge.vocabulary)),
-            box_mover(dataset, training, settings),
+            fill_bank(step.gan, with_photo, source, show=fabric.is_global_zero)
+
+        # 5. Train.
+        examples = Examples(
+            Schedule(training, settings, mixture.visits(training), fabric.world_size),
+            model,
+            source,
+            perturbation,
+            datasets=mixture.datasets(training),
+            annotated=mixture.annotated(knowledge.vocabulary),
+            rank=fabric.global_rank,
+            proposals=proposals,
+            move_boxes=box_mover(all_splits, training, settings),
         )
         validation = seen.in_split("val") if validate else seen.select([])
-        Loop(
-            folder,
-            step,
-            Examples(schedule, model, source, perturbation, *known, fabric.global_rank, proposals, mover),
-            Predictor(step.network, knowledge, source),
-            validation=validation[pictured(validation)] if model.needs_photos(settings) else validation,
-            position=load_checkpoint(folder.checkpoint, step) if has_checkpoint else Position(),
-        ).run()
+        if model.needs_photos(settings):
+            validation = validation[photo_mask(validation)]
+        position = load_checkpoint(folder.checkpoint, step) if has_checkpoint else Position()
+        Loop(folder, step, examples, Predictor(step.network, knowledge, source), validation, position).run()
     fabric.barrier()
     return time.perf_counter() - started
 
@@ -159,14 +171,27 @@ def fresh_step(
     if settings.uses_gan:
         torch.manual_seed(derived_seed(settings.seed, "gan"))
         gan = Gan(
-            settings.gan, knowledge.vocabulary, training[pictured(training)].y, knowledge.vectors, map_shape=map_shape
+            settings.gan, knowledge.vocabulary, training[photo_mask(training)].y, knowledge.vectors, map_shape=map_shape
         )
     return JointStep(settings, network, gan, fabric)
 
 
+def _fill_cache(
+    source: CachedEncoder, seen: GraphSet, with_photo: GraphSet, settings: Settings, fabric: Fabric
+) -> tuple[int, int, int]:
+    """Cache the maps of the `seen` graphs, and degraded copies of those that train. Returns the shape of a map."""
+    photos = photos_of(share_of(seen, fabric))
+    if settings.degraded_share:
+        photos += [photo.degraded() for photo in photos_of(share_of(with_photo, fabric))]
+    with failing_together(fabric):
+        source.warm(photos, show=fabric.is_global_zero)
+    _, channels, height, width = source(photos_of(with_photo[:1])).maps.shape
+    return channels, height, width
+
+
 def _proposals(source: CachedEncoder, training: GraphSet, fabric: Fabric) -> GraphSet:
     def detected(graphs: GraphSet) -> list[torch.Tensor]:
-        batches = encoded_batches(graphs, photos_of(graphs), source, propose=True)
+        batches = encoded_batches(graphs, photos_of(graphs), source, also=["proposals"])
         found = (proposals for _, encoded in batches for proposals in encoded.proposals)
         return list(progress(found, "Detecting objects", total=len(graphs), show=fabric.is_global_zero))
 

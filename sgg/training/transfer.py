@@ -13,6 +13,7 @@ from sgg.features.pretrained import Pretrained
 from sgg.layers.averages import Average
 from sgg.layers.labels import FromTrainingData, NameKind, named_rows
 from sgg.runs.folder import Description, RunFolder
+from sgg.runs.migrations import migrated_weights
 from sgg.runs.tensors import load_weights
 from sgg.settings.settings import Settings
 
@@ -81,13 +82,13 @@ class Parent:
 
         # One of the child's own classes counts as learned from photos only if the child's photos show it. Its meaning
         # may have changed: the child's "person" may be all that the parent called "man".
-        own_pictured = child.pictured[: seen.num_classes]
+        own_in_photos = child.seen_in_photos[: seen.num_classes]
         inherited_classes = vocabulary.objects[seen.num_classes :]
-        inherited_pictured = parent.pictured[positions(inherited_classes, parent.vocabulary.objects)]
+        inherited_in_photos = parent.seen_in_photos[positions(inherited_classes, parent.vocabulary.objects)]
         return replace(
             child,
             vector_centre=parent.vector_centre,
-            pictured=torch.cat([own_pictured, inherited_pictured]),
+            seen_in_photos=torch.cat([own_in_photos, inherited_in_photos]),
             seen_counts=child.seen_counts.at_least(parent.seen_counts),
         )
 
@@ -98,6 +99,7 @@ class Parent:
         Returns:
             The `FromTrainingData` layers that were copied, and so need no `fit`.
         """
+        parent = replace(self, weights=migrated_weights(self.weights, network))
         copied = []
         for prefix, layer in network.named_modules():
             if isinstance(layer, Average):  # its mean is taken anew after training
@@ -105,10 +107,10 @@ class Parent:
             if prefix == "objectness" and settings.task != "sgdet":  # it suits the features only while both train
                 continue
             if not isinstance(layer, FromTrainingData):
-                self._copy_layer(layer, prefix, knowledge)
+                parent._copy_layer(layer, prefix, knowledge)
                 continue
-            weights = self._weights_under(prefix)
-            if weights and self._has_same_rows(layer, knowledge):
+            weights = parent._weights_under(prefix)
+            if weights and parent._has_same_rows(layer, knowledge):
                 load_weights(layer, weights, self.folder.weights)
                 copied.append(layer)
         return copied

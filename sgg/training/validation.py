@@ -6,10 +6,11 @@ from lightning_fabric import Fabric
 
 from graphs.core.graph_set import GraphSet
 from graphs.core.triplets import triplet_scores
-from sgg.data.inputs import pictured
+from sgg.data.inputs import photo_mask
 from sgg.evaluation.evaluate import evaluate
 from sgg.networks.interface import RECALLS
 from sgg.prediction.predictor import Predictor
+from sgg.prediction.stream import stream
 from sgg.prediction.sure import sure_graph
 from sgg.settings.choices import Task
 
@@ -29,7 +30,7 @@ def parts_by_task(validation: GraphSet, predictor: Predictor, tasks: tuple[Task,
     for task in tasks:
         if task not in predictor.tasks:
             continue
-        graphs = validation if task == "predcls" else validation[pictured(validation)]
+        graphs = validation if task == "predcls" else validation[photo_mask(validation)]
         if len(graphs.edge_type):
             parts[task] = graphs
     return parts
@@ -52,7 +53,7 @@ def thresholds(validation: GraphSet, predictor: Predictor, trained_task: Task) -
 
     A task that needs a separate detector is measured only if the run was trained for it.
     """
-    tasks = tuple(task for task in predictor.tasks if task == trained_task or not predictor.uses_detector(task))
+    tasks = tuple(task for task in predictor.tasks if task == trained_task or predictor.given(task).boxes != "detector")
     found: dict[str, float] = {}
     for task, graphs in parts_by_task(validation, predictor, tasks).items():
         stride = math.ceil(len(graphs) / _MOST_THRESHOLD_IMAGES)
@@ -68,7 +69,7 @@ def _threshold(graphs: GraphSet, predictor: Predictor, task: Task) -> float | No
     Precision cannot set it, because nine in ten of the true relations that a run finds are not annotated. Where the
     boxes are given and the annotations have fewer relations than that, their number is the aim.
     """
-    ranked = GraphSet.concatenate([prediction.ranked() for prediction in predictor.stream(graphs, task=task)])
+    ranked = GraphSet.concatenate([prediction.ranked() for prediction in stream(predictor, graphs, task=task)])
     candidates = sure_graph(ranked, 0, detected=task == "sgdet")
     scores = triplet_scores(candidates.score, candidates.edge_index, candidates.edge_score)
     if not len(scores):

@@ -7,7 +7,7 @@ import torch
 
 import sgg
 from graphs import load_dataset
-from sgg.data.inputs import all_pairs
+from sgg.data.pairs import all_pairs
 from sgg.devices import launch
 from sgg.prediction.predictor import Predictor
 from sgg.training.batches import examples

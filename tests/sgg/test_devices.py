@@ -19,6 +19,7 @@ from sgg.features.photos import Photo
 from sgg.models import MODELS
 from sgg.models.egtr.model import Egtr
 from sgg.models.egtr.set_losses import giou_losses
+from sgg.prediction.stream import stream
 from sgg.runs.folder import RunFolder
 from sgg.training.step import JointStep
 from tests.sgg.pretend_cuda import CPU, CUDA, PretendCuda
@@ -91,18 +92,20 @@ def test_bad_input_in_a_worker_keeps_its_message():
 
 
 def test_fetching_a_photo_never_asks_cuda_which_a_forked_worker_may_not(open_run, toy, monkeypatch):
-    encoder = sgg.load(open_run, device="cpu").predictor.source.encoder
-    monkeypatch.setattr(encoder.reader, "runtime", "auto")
+    encoder = sgg.load(open_run, device="cpu").predictor.encoder
+    monkeypatch.setattr(encoder.open_detector, "runtime", "auto")
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
     source = CachedEncoder(replace(encoder, device=torch.device("cuda")))
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: pytest.fail("CUDA was asked"))
 
-    assert source.fetch(Photo(toy.image_path[0])).work["tokens"].shape == (3, 64, 64)
+    assert source.fetch(Photo(toy.image_path[0])).work[0].shape == (3, 64, 64)
 
 
 @needs_cuda
 def test_cuda_predicts_what_the_cpu_does(full_run, toy):
-    on_cpu, on_gpu = (sgg.load(full_run, device=kind).predictor.stream(toy, task="predcls") for kind in ("cpu", "cuda"))
+    on_cpu, on_gpu = (
+        stream(sgg.load(full_run, device=kind).predictor, toy, task="predcls") for kind in ("cpu", "cuda")
+    )
 
     torch.testing.assert_close(next(on_gpu).predicates, next(on_cpu).predicates, atol=5e-3, rtol=0)
 
@@ -176,7 +179,7 @@ def test_the_default_model_trains_and_predicts_with_every_tensor_on_its_device(p
         run = sgg.load(tmp_path / "run", device=device)
         others = run.with_names(*names), sgg.load(tmp_path / "run", device=device, debias="tde")
         asked = [(run, task) for task in run.predictor.tasks] + [(other, "sgdet") for other in others]
-        return [next(one.predictor.stream(few, task=task, features=True)).ranked().edge_score for one, task in asked]
+        return [next(stream(one.predictor, few, task=task, features=True)).ranked().edge_score for one, task in asked]
 
     with pretend:
         sgg.train(toy[:12], tmp_path / "run", settings)
@@ -226,7 +229,7 @@ def test_only_exact_runs_forgo_tf32(runtime, precision, pretend, full_run, toy):
     before, seen = precisions(), set()
     with pretend:
         run = sgg.load(full_run)
-        encoder = run.predictor.source.encoder
+        encoder = run.predictor.encoder
         encoder.backbone.runtime = encoder.detector.runtime = runtime
         for network in (run.predictor.network.model, encoder.detector._loaded):
             network.register_forward_hook(lambda *_: seen.add(precisions()))

@@ -1,5 +1,6 @@
 """An export gives `predict`'s graph, without torch."""
 
+import copy
 import json
 import shutil
 import subprocess
@@ -156,7 +157,7 @@ def test_a_run_that_learned_from_no_photo_exports(on_owl, toy, photo, tmp_path, 
 
 
 def test_the_script_asks_for_exact_sums_just_where_they_overflow(on_owl, toy, tmp_path, monkeypatch):
-    monkeypatch.setattr("sgg.features.open_detector.int8_runtime", lambda: "int8")
+    monkeypatch.setattr("sgg.features.owl.detector.int8_runtime", lambda: "int8")
     sgg.train(toy, tmp_path / "run", on_owl.updated({"epochs": 1, "runtime": "int8"}))
     export(sgg.load(tmp_path / "run"), tmp_path)
     assert script.overflows(Mock(run=lambda *_: [np.full((64, 64), 32 * 32767)]))
@@ -173,13 +174,21 @@ def test_the_script_asks_for_exact_sums_just_where_they_overflow(on_owl, toy, tm
 def test_the_trace_holds_for_a_photo_with_next_to_nothing(open_run):
     run = sgg.load(open_run)
     predictor = run.with_names(classes=run.vocabulary.objects[:1]).predictor
-    network = AfterTower(predictor, predictor.source.encoder.reader)
-    session = onnxruntime.InferenceSession(network.traced(4))
-    cells, corners = torch.randn(1, 4, 4, 18, generator=torch.Generator().manual_seed(0)), torch.zeros(1, 4, 4, 4)
-    inputs = {"cells": cells, "corners": corners, "size": torch.tensor([80, 60])}
+    network = AfterTower(predictor, predictor.encoder.open_detector)
+    # With these heads, a token's first number says whether its box has any size.
+    network.heads = heads = copy.deepcopy(network.heads)
+    for layer in heads.box[::2]:
+        layer.weight.copy_(torch.eye(*layer.weight.shape))
+        layer.bias.zero_()
+    heads.box[4].weight.zero_()
+    heads.box[4].weight[2:, 0] = -1000
+    session = onnxruntime.InferenceSession(network.traced())
+    hidden = torch.randn(1, 4, 4, 16, generator=torch.Generator().manual_seed(0))
+    hidden[..., 0] = 9
+    inputs = {"hidden": hidden, "size": torch.tensor([80, 60])}
 
     for objects in range(3):
-        corners[0, 0, :objects] = torch.tensor([[0.1, 0.1, 0.4, 0.5], [0.5, 0.3, 0.9, 0.9]])[:objects]
+        hidden[0, 0, :objects, 0] = 0
         got = session.run(None, {name: tensor.numpy() for name, tensor in inputs.items()})
 
         assert (len(got[0]), len(got[-1])) == (objects, objects * (objects - 1))

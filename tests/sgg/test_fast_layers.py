@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from sgg.layers.fast import PaddedConv, linear
+from sgg.fast import PaddedConv, linear
 
 
 @pytest.mark.parametrize("has_bias", [False, True])

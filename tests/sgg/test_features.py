@@ -18,11 +18,12 @@ from graphs import InputError
 from graphs.core.pooling import roi_align, samples_per_bin
 from perturb import Corruption
 from sgg.data.flips import mirror_maps
-from sgg.features.backbone import Backbone, Framing
+from sgg.features.backbone import Backbone
 from sgg.features.cache import FeatureCache
 from sgg.features.cached_encoder import CachedEncoder
 from sgg.features.detector import Detector
 from sgg.features.encoder import Encoder
+from sgg.features.extractor import Framing
 from sgg.features.photos import Photo, photos_of
 
 CPU = torch.device("cpu")
@@ -37,7 +38,7 @@ def maps_of(backbone, pixels):
 
 
 def source_of(backbone, folder, side=64):
-    encoder = Encoder(Backbone(str(backbone), Framing(side)), Detector("unused", side=64), None, CPU)
+    encoder = Encoder((Backbone(str(backbone), Framing(side)), Detector("unused", side=64)), CPU)
     return CachedEncoder(encoder, {"maps": FeatureCache(folder)})
 
 
@@ -100,7 +101,7 @@ def test_cached_maps_are_the_computed_ones_and_never_stale(tiny_backbone, tmp_pa
     Image.new("RGB", (30, 20), "red").save(path)
     red = source([Photo(str(path))]).maps
 
-    assert source.fetch(Photo(str(path))).work["maps"]["map"].dtype == torch.float16
+    assert source.fetch(Photo(str(path))).work[0]["map"].dtype == torch.float16
     assert torch.equal(source([Photo(str(path))]).maps, red)
     assert source_of(tiny_backbone, tmp_path, 32)([Photo(str(path))]).maps.shape == (1, 16, 4, 4)
     Image.new("RGB", (30, 20), "blue").save(path)

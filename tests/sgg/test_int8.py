@@ -4,9 +4,11 @@ import pytest
 import torch
 from PIL import Image
 
-from sgg.features import int8, open_detector
-from sgg.features.backbone import Backbone, Framing
-from sgg.features.open_detector import OpenDetector
+from sgg.features.backbone import Backbone
+from sgg.features.extractor import Framing
+from sgg.features.owl import detector as open_detector
+from sgg.features.owl import int8
+from sgg.features.owl.detector import OpenDetector
 
 CPU = torch.device("cpu")
 PICTURE = Image.radial_gradient("L").convert("RGB")

@@ -10,8 +10,9 @@ from torch_geometric.data import Batch
 import sgg
 from graphs import TripletCounts, from_records
 from graphs.core.padding import Padding
-from sgg.data.inputs import Inputs, all_pairs
+from sgg.data.inputs import Inputs
 from sgg.data.knowledge import Knowledge
+from sgg.data.pairs import all_pairs
 from sgg.data.targets import Targets
 from sgg.layers.frequency import FrequencyTable
 from sgg.layers.masks import SpatialMasks, draw_masks

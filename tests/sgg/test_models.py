@@ -10,6 +10,7 @@ import sgg
 from graphs import InputError, from_records
 from graphs.core.records import to_records
 from sgg.models import MODELS
+from sgg.prediction.stream import stream
 from sgg.training.loop import Loop
 
 TWO_STAGE = [name for name in MODELS if name != "egtr"]
@@ -55,7 +56,7 @@ def beliefs(predictor, graphs, task, **options):
     """Boxes, labels, their scores, and the probabilities of all pairs' predicates."""
     parts = [
         (p.graphs.boxes, p.graphs.y, p.graphs.score, p.predicates)
-        for p in predictor.stream(graphs, task=task, **options)
+        for p in stream(predictor, graphs, task=task, **options)
     ]
     return [torch.cat(column) for column in zip(*parts, strict=True)]
 

@@ -15,7 +15,7 @@ from graphs.support.hub import PUBLISHED, pretrained
 from plausibility.language_model import LanguageModel
 from sgg.features.backbone import Backbone, Framing
 from sgg.features.detector import Detector
-from sgg.features.open_detector import OpenDetector
+from sgg.features.owl.detector import OpenDetector
 from sgg.features.pretrained import Pretrained
 from sgg.settings.choices import MINILM
 

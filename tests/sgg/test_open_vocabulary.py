@@ -12,17 +12,21 @@ from torch.nn.functional import normalize
 import sgg
 from graphs import InputError, Vocabulary, from_records
 from graphs.core.records import to_records
-from sgg.data.names import Names, _mix
-from sgg.features.backbone import Framing
-from sgg.features.open_detector import OpenDetector, name_logits
-from sgg.layers.token_head import Scan, TokenHead, detect
+from sgg.data.names import Names
+from sgg.data.predicate_mix import scoring_mix
+from sgg.features.extractor import Framing
+from sgg.features.owl.detector import OpenDetector
+from sgg.features.owl.heads import CellLayout
+from sgg.layers.cells.detection import detect
+from sgg.layers.cells.scores import CellScores
+from sgg.layers.cells.token_head import TokenHead
 
 CPU = torch.device("cpu")
 
 
-def names_of(classes, *, pictured=True):
+def names_of(classes, *, corrected=True):
     everything = torch.ones(classes, dtype=torch.bool)
-    return Names(Vocabulary((), ()), None, everything, torch.zeros(classes), everything & torch.as_tensor(pictured))
+    return Names(Vocabulary((), ()), None, everything, torch.zeros(classes), everything & torch.as_tensor(corrected))
 
 
 @pytest.mark.parametrize(("fixture", "pads"), [("tiny_owl", False), ("tiny_owlv2", True)])
@@ -39,10 +43,13 @@ def test_boxes_and_scores_are_those_of_transformers_own_post_processing(fixture,
 
     scale = (torch.tensor([64, 40]) / framing.extent(torch.tensor([[64, 40]]))[0]).repeat(2)
     torch.testing.assert_close(
-        ours["tokens"].flatten(0, 1)[:, :4] * scale, theirs["boxes"].clamp(min=0).minimum(scale), atol=0.3, rtol=0
+        ours["cell_boxes"].flatten(0, 1)[:, :4] * scale, theirs["boxes"].clamp(min=0).minimum(scale), atol=0.3, rtol=0
     )
     torch.testing.assert_close(
-        name_logits(ours["map"].flatten(0, 1), detector.queries(names)), output.logits[0], atol=0.02, rtol=0
+        detector.cell_layout.name_logits(ours["map"].flatten(0, 1), detector.queries(names)),
+        output.logits[0],
+        atol=0.02,
+        rtol=0,
     )
 
 
@@ -60,9 +67,11 @@ def test_owlv2_trains_padded_and_finds_nothing_in_the_padding(on_owl, tiny_owlv2
 
 def test_a_box_takes_the_token_that_predicts_it_and_not_the_cell_under_it():
     boxes = torch.tensor([[[0.6, 0.6, 0.9, 0.9], [0, 0, 0.3, 0.3]]])  # the left cell predicts the box on the right
-    scan = Scan(boxes, None, torch.zeros(1, 2))
+    scan = CellScores(boxes, None, torch.zeros(1, 2))
 
-    matched = scan.matched(torch.tensor([[[[1.0, 5.0]]]]), torch.tensor([[0.6, 0.6, 0.9, 0.85]]), torch.tensor([0]))
+    matched = scan.matched_cells(
+        torch.tensor([[[[1.0, 5.0]]]]), torch.tensor([[0.6, 0.6, 0.9, 0.85]]), torch.tensor([0])
+    )
 
     assert matched.item() == pytest.approx(1)
 
@@ -71,7 +80,7 @@ def test_detection_worked_by_hand():
     boxes = torch.tensor([[[0, 0, 0.5, 0.5], [0, 0, 0.5, 0.45], [0.6, 0.6, 1, 1]]])
     logits = torch.tensor([[[3.0, 1], [2, -9], [0, -8]]])
 
-    found = detect(Scan(boxes, logits, torch.zeros(1, 3)), names_of(2), torch.ones(1, 2), most=3)
+    found = detect(CellScores(boxes, logits, torch.zeros(1, 3)), names_of(2), torch.ones(1, 2), most=3)
 
     # The second token repeats the first. One box has two names, and a second box of a name counts for less.
     assert (found.labels.tolist(), found.boxes[:, 0].tolist()) == ([0, 1, 0], pytest.approx([0, 0, 0.6]))
@@ -80,44 +89,39 @@ def test_detection_worked_by_hand():
 
 def test_the_head_starts_as_the_detector_and_never_pushes_a_new_name_down():
     torch.manual_seed(0)
-    head, cells, queries = TokenHead(8, 0), torch.randn(200, 10), normalize(torch.randn(5, 8))
-    names = names_of(5, pictured=[True, True, True, False, False])
+    head, cells, queries = TokenHead(CellLayout(8), 0), torch.randn(200, 10), normalize(torch.randn(5, 8))
+    names = names_of(5, corrected=[True, True, True, False, False])
     plain = head(cells, queries, names)[0]
     torch.nn.init.normal_(head.naming.weight)
 
     trained = head(cells, queries, names)[0]
 
-    torch.testing.assert_close(plain, 2 * name_logits(cells, queries))
+    torch.testing.assert_close(plain, 2 * CellLayout(8).name_logits(cells, queries))
     assert torch.equal(trained.argmax(dim=1) >= 3, plain.argmax(dim=1) >= 3)
     assert not torch.equal(trained.argmax(dim=1), plain.argmax(dim=1))
 
 
-def test_new_predicates_draw_on_their_nearest_and_on_substitutes():
+def test_for_scoring_new_predicates_draw_on_their_nearest_and_on_substitutes():
     trained, rows = torch.eye(3), torch.tensor([0, -1])
     offered = torch.stack([trained[0], normalize(torch.tensor([0, 3.0, 1]), dim=0)])
     substitutes = torch.tensor([2, 0]), torch.tensor([[0, 1.0], [1, 0]])
 
-    mix = _mix(trained, offered, rows, substitutes)
+    mix = scoring_mix(trained, offered, rows, substitutes)
 
     torch.testing.assert_close(mix, torch.tensor([[1, 0], [0, 0.81], [1, 0]]))
 
 
 @pytest.fixture
 def with_hound(tiny, tmp_path):
-    """Word vectors in which "hound" is "dog", and "chasing" is near "next to"."""
+    """Word vectors in which "hound" is "dog"."""
     rows = Path(tiny.vectors).read_text(encoding="utf-8").splitlines()
-    twins = [
-        twin + row[len(word) :]
-        for row in rows
-        for word, twin in (("dog ", "hound "), ("next ", "chasing "))
-        if row.startswith(word)
-    ]
+    twins = [row.replace("dog", "hound") for row in rows if row.startswith("dog ")]
     (tmp_path / "more.txt").write_text("\n".join([*rows, *twins]), "utf-8")
     return str(tmp_path / "more.txt")
 
 
 def test_a_run_finds_and_relates_only_the_names_offered_whether_it_knows_them_or_not(open_run, toy, with_hound):
-    run = sgg.load(open_run, vectors=with_hound).with_names(["Hound", "chair"], ["on", "chasing"])
+    run = sgg.load(open_run, vectors=with_hound).with_names(["Hound", "chair"], ["on", "beside"])
 
     found, named = (
         run.predict(toy.image_path[0], unconstrained=True),
@@ -125,7 +129,7 @@ def test_a_run_finds_and_relates_only_the_names_offered_whether_it_knows_them_or
     )
 
     assert "Hound" in found.labels() and {*found.labels(), *named.labels()} <= {"Hound", "chair"}
-    assert {predicate for _, predicate, _ in found.triplets()} == {"on", "chasing"}
+    assert {predicate for _, predicate, _ in found.triplets()} == {"on", "beside"}
     with pytest.raises(InputError, match="new names need --vectors"):
         sgg.load(open_run).with_names(["hound"])
     for wrong in ([], "dog", [""]):
@@ -186,7 +190,7 @@ def test_a_lone_backbone_gives_the_map_and_a_lone_detector_the_proposals(lone, o
     run = sgg.load(tmp_path / "run")
 
     assert run.description.map_shape == (18 + 16 * (lone == "backbone"), 4, 4)
-    assert run.predictor.uses_detector("sgdet") == (lone == "detector")
+    assert run.predictor.encoder.yields("proposals") == (lone == "detector")
     assert run.evaluate(toy, task="sgdet")["coverage"]["boxes"] is not None
 
 
@@ -200,7 +204,7 @@ def test_image_side_trades_detail_and_any_run_takes_an_open_detector_s_boxes(on_
 def test_a_closed_detector_s_label_counts_where_the_run_knows_it(full_run, toy, monkeypatch):
     monkeypatch.setattr("sgg.networks.two_stage._LABEL_WEIGHT", 30.0)
     run = sgg.load(full_run)
-    detector = run.predictor.source.encoder.detector
+    detector = run.predictor.encoder.detector
     labels = {}
     for name in ("umbrella stand", "chair", "table"):
         vars(detector)["classes"] = [name] * 3
@@ -227,7 +231,7 @@ def test_classes_that_a_user_asks_for_are_alike_and_likelier_than_the_run_s_typi
     names = run.with_names(["hound", "chair"]).predictor.names
 
     assert names.prior[names.offered].tolist() == [1.5, 1.5]
-    assert not names.pictured.any()
+    assert not names.has_correction.any()
 
 
 @pytest.mark.parametrize(
@@ -247,18 +251,18 @@ def test_a_new_class_borrows_from_a_synonym_that_the_list_does_not_tell_from_it(
     queries, logits = torch.stack([cosines, (1 - cosines**2).sqrt()], dim=1), torch.where(cosines == 1, 0.0, -3)
     own = replace(names_of(1), vocabulary=Vocabulary(("dog",), ()), vectors=torch.eye(2)[:1])
 
-    names = own.with_classes(list(offered), lambda new: torch.eye(2)[[1] * len(new)]).with_synonyms(queries, 1)
+    names = own.with_classes(list(offered), lambda new: torch.eye(2)[[1] * len(new)]).with_synonyms(queries, trained=1)
 
-    assert names.lifted(logits)[names.offered].tolist() == pytest.approx(lifted, abs=1e-4)
-    assert names.lifted(-logits).tolist() == (-logits).tolist()  # a name that leads is not pulled down
+    assert names.synonyms.raise_logits(logits)[names.offered].tolist() == pytest.approx(lifted, abs=1e-4)
+    assert names.synonyms.raise_logits(-logits).tolist() == (-logits).tolist()  # a name that leads is not pulled down
     assert (names.vectors[1, 0] > 0) == (lifted[-1 if "dog" in offered else 0] > -3)
 
 
 def test_synonyms_count_only_in_a_list_that_leaves_out_the_run_s_classes(open_run, toy, with_hound, monkeypatch):
-    monkeypatch.setattr("sgg.data.names._LOOKALIKE", -1)  # to the random detector, any name is then a synonym
+    monkeypatch.setattr("sgg.data.synonyms._LOOKALIKE", -1)  # to the random detector, any name is then a synonym
     scores = []
     for share in (0, 1):
-        monkeypatch.setattr("sgg.data.names._MOST_BORROWED", share)
+        monkeypatch.setattr("sgg.data.synonyms._MOST_BORROWED", share)
         run = sgg.load(open_run, vectors=with_hound)
         lists = ["hound"], [*run.vocabulary.objects[1:], "hound"], None
         scores.append([run.predict(toy.image_path[0], classes=classes).score for classes in lists])

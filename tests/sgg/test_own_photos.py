@@ -18,6 +18,7 @@ from sgg.layers import naming
 from sgg.layers.regions import RegionEncoder
 from sgg.models.hiker.hierarchy import Hierarchy
 from sgg.models.vctree.model import ClassPairPrior
+from sgg.prediction.stream import stream
 from sgg.training.loop import Loop
 
 
@@ -104,7 +105,7 @@ def test_the_features_file_is_row_aligned_with_the_graph_file_and_python(cli, fu
 
 def test_reweighting_divides_by_frequency_and_leaves_no_relation_alone(full_run, toy):
     plain, weighted = (
-        next(sgg.load(full_run, reweight=x).predictor.stream(toy, task="predcls")).predicates for x in (0, 2)
+        next(stream(sgg.load(full_run, reweight=x).predictor, toy, task="predcls")).predicates for x in (0, 2)
     )
     train = toy.in_split("train").in_vocabulary(sgg.load(full_run).vocabulary)
     frequency = 1 + 18 * torch.bincount(train.edge_type, minlength=plain.size(1)) / len(train.edge_type)
@@ -117,12 +118,12 @@ def test_reweighting_divides_by_frequency_and_leaves_no_relation_alone(full_run,
 def test_with_the_summed_head_tde_depends_on_neither_the_union_features_nor_freq(toy, for_model, tmp_path):
     sgg.train(toy, tmp_path / "run", for_model("vtranse", frequency_bias=True, epochs=1))
     predictor = sgg.load(tmp_path / "run", debias="tde").predictor
-    before = next(predictor.stream(toy, task="sgcls")).predicates
+    before = next(stream(predictor, toy, task="sgcls")).predicates
 
     for weight in (*predictor.network.regions.edge_head.parameters(), predictor.network.model.frequency.logits):
         weight.data += torch.randn_like(weight) / 10
 
-    torch.testing.assert_close(next(predictor.stream(toy, task="sgcls")).predicates, before)
+    torch.testing.assert_close(next(stream(predictor, toy, task="sgcls")).predicates, before)
 
 
 def test_the_stored_averages_are_exact_means_over_the_training_objects(toy, for_model, tmp_path):
@@ -152,7 +153,7 @@ def test_a_run_under_another_order_of_names_starts_with_its_parent_s_predictions
     child = untrained_child(tmp_path / "parent", backwards, tmp_path / "child", monkeypatch)
 
     parent = sgg.load(tmp_path / "parent").predictor
-    before, after = (next(one.stream(toy.select([0]), task=one.tasks[0])) for one in (parent, child))
+    before, after = (next(stream(one, toy.select([0]), task=one.tasks[0])) for one in (parent, child))
     assert after.graphs[0].labels() == before.graphs[0].labels()
     torch.testing.assert_close(after.predicates, before.predicates.flip(1))
 
@@ -206,7 +207,7 @@ def test_a_child_counts_what_its_parent_saw_and_owes_it_no_means(full_run, toy, 
 
     parent = sgg.load(full_run)
     assert child.knowledge.seen_counts.of_relations(few).tolist() == parent.counts().of_relations(few).tolist()
-    assert child.source.encoder.detector.revision == parent.predictor.source.encoder.detector.revision
+    assert child.source.encoder.detector.revision == parent.predictor.encoder.detector.revision
     with pytest.raises(InputError, match="needs the means"):
         replace(child, debias="tde")
 

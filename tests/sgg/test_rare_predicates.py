@@ -14,6 +14,7 @@ from sgg.data.knowledge import Knowledge
 from sgg.layers.averages import averaging
 from sgg.layers.predicate_head import pair_encoder
 from sgg.models.hiker.model import thinning_weights
+from sgg.prediction.stream import stream
 from sgg.training.loop import Loop
 
 
@@ -35,7 +36,7 @@ def both_passes(predictor, graphs):
     """The predicate logits of the real pass and of the counterfactual one."""
     passes = []
     with predictor.network.model.register_forward_hook(lambda _, __, logits: passes.append(logits.predicates)):
-        next(predictor.stream(graphs, task="predcls"))
+        next(stream(predictor, graphs, task="predcls"))
     return passes
 
 
@@ -119,6 +120,6 @@ def test_hiker_learns_a_frequent_predicate_as_if_it_were_rare(toy, for_model, tm
     settings = for_model("hiker", augment="none", flip=False, batch_size=16, epochs=20, learning_rate=0.02)
     sgg.train(alike, tmp_path / "run", settings, validate=False)
 
-    predicates = next(sgg.load(tmp_path / "run").predictor.stream(alike[:1], task="predcls")).predicates[0]
+    predicates = next(stream(sgg.load(tmp_path / "run").predictor, alike[:1], task="predcls")).predicates[0]
 
     assert predicates.max() / predicates.sum() < 0.45  # a fifth each is right; unthinned, `on` has three quarters

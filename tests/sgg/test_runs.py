@@ -14,6 +14,7 @@ from graphs import InputError, Vocabulary, from_records, read_graphs, write_grap
 from graphs.core.records import to_records
 from graphs.core.triplets import triplet_scores
 from sgg.data.inputs import MAX_OBJECTS
+from sgg.prediction.stream import stream
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +41,7 @@ def test_evaluate_gives_what_score_gives_on_the_output_of_predict(task, cli, ful
 
 @pytest.mark.parametrize("unconstrained", [False, True])
 def test_the_relations_kept_are_the_best_of_all_in_order(unconstrained, run, toy):
-    (beliefs,) = run.predictor.stream(toy.select([0]), task="sgcls")
+    (beliefs,) = stream(run.predictor, toy.select([0]), task="sgcls")
 
     best = beliefs.ranked(top=9, unconstrained=unconstrained)
 
@@ -55,7 +56,7 @@ def test_a_moved_run_loads_without_its_sources_and_holds_no_path(run, copied, to
     moved = sgg.load(copied.rename(copied.with_name("moved")))
 
     assert moved.evaluate(toy, task="predcls") == run.evaluate(toy, task="predcls")
-    assert moved.predictor.source.encoder.backbone.name.startswith(str(copied.with_name("moved")))
+    assert moved.predictor.encoder.backbone.name.startswith(str(copied.with_name("moved")))
     assert str(Path(tiny.backbone).parent) not in (copied.with_name("moved") / "run.json").read_text(encoding="utf-8")
 
 

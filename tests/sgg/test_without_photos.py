@@ -13,10 +13,11 @@ from generator.layout import paste
 from graphs import GraphSet, InputError, from_records, write_graphs
 from graphs.core.padding import Padding
 from sgg.features.backbone import Backbone
-from sgg.features.open_detector import OpenDetector
+from sgg.features.owl.detector import OpenDetector
 from sgg.models import MODELS
 from sgg.networks.closed_stage import ClosedTwoStage
 from sgg.networks.open_stage import OpenTwoStage
+from sgg.prediction.stream import stream
 from sgg.training.batches.mixture import Mixture
 from sgg.training.batches.schedule import Schedule
 from sgg.training.step import JointStep
@@ -60,7 +61,7 @@ def test_every_two_stage_model_takes_graphs_without_photos_in_the_same_batches(m
     predictor, graphs = sgg.load(tmp_path / "run").predictor, mixed.in_split("train")[:5]
 
     together, alone = (
-        torch.cat([part.predicates for part in predictor.stream(graphs, task="predcls", batch_size=size)])
+        torch.cat([part.predicates for part in stream(predictor, graphs, task="predcls", batch_size=size)])
         for size in (5, 1)
     )
 
@@ -119,7 +120,7 @@ def test_painted_graphs_do_not_teach_an_open_detector_s_names(mixed, on_owl, tmp
     assert painted.any()
     assert torch.equal(targets.node_weight == 0, painted)
     assert torch.equal(inputs.y[painted], targets.y[painted])
-    assert len(inputs.tokens) == len(inputs.feature_map)
+    assert len(inputs.cell_boxes) == len(inputs.feature_map)
 
 
 def test_with_no_photo_at_all_no_encoder_is_loaded_and_what_needs_one_says_why(tiny, toy, tmp_path, monkeypatch):

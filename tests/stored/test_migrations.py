@@ -7,6 +7,7 @@ differed when the same training was stopped after the first of its three epochs.
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -88,7 +89,9 @@ def test_a_subclass_keeps_its_own_weights_beside_the_renamed_ones(tmp_path):
     torch.testing.assert_close(weights_of(folder, model=Scaled), weights_of(STORED / "open-run") | own, atol=0, rtol=0)
 
 
-def test_another_model_keeps_the_names_that_it_shares_with_the_old_one():
-    names = ["model.trust", "model.name.weight", "model.pair.2.weight", "model.lee.node_gate.gate.weight"]
+def test_a_user_s_copy_of_the_old_model_keeps_the_old_names():
+    stored = load_file(STORED / "open-run/weights.safetensors")
+    copy = SimpleNamespace(state_dict=lambda: stored)
 
-    assert list(migrated_weights(dict.fromkeys(names, torch.zeros(1)))) == names
+    assert "model.trust" in stored
+    assert migrated_weights(stored, copy).keys() == stored.keys()

@@ -9,8 +9,9 @@ from torch.nn.functional import dropout
 from torchvision.ops import box_convert
 
 from graphs.errors import InputError
-from sgg.data.inputs import Inputs, all_pairs
+from sgg.data.inputs import Inputs
 from sgg.data.knowledge import Knowledge
+from sgg.data.pairs import all_pairs
 from sgg.data.targets import Losses, Targets
 from sgg.features.backbone import Backbone
 from sgg.features.detector import renamed_head

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from sgg.data.names import Substitutes
+from sgg.data.predicate_mix import Substitutes
 from sgg.layers.labels import FromTrainingData
 
 MOST_PREDICATES = 256  # the matrix grows with the square of their number, so it holds only the commonest
@@ -46,4 +46,4 @@ class PredicateConfusions(FromTrainingData):
     def substitutes(self) -> Substitutes:
         """The K predicates, and `[K, K]` the shares of the others among what the model says in place of each."""
         mistakes = self.counts.cpu().clone().fill_diagonal_(0)
-        return self.predicates.cpu(), normalize(mistakes, p=1)
+        return Substitutes(self.predicates.cpu(), normalize(mistakes, p=1))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from sgg.layers.fast import Linear, linear
+from sgg.fast import Linear, linear
 from sgg.layers.geometry import BOX_GEOMETRY_WIDTH
 from sgg.models.open.attention import HEADS, MESSAGE_WIDTH, PairAttention
 from sgg.models.open.layout import PLACEMENT_WIDTH, SceneGeometry

@@ -9,11 +9,11 @@ from torch.nn.functional import pad
 from graphs.support.console import note
 from sgg.data.inputs import Inputs
 from sgg.data.knowledge import Knowledge
-from sgg.data.names import Substitutes
+from sgg.data.predicate_mix import Substitutes
 from sgg.data.regions import Regions
 from sgg.data.targets import IMPOSSIBLE, Losses, Targets
+from sgg.fast import Linear
 from sgg.features.encoder import Encoder
-from sgg.layers.fast import Linear
 from sgg.layers.geometry import BOX_GEOMETRY_WIDTH
 from sgg.layers.naming import among_known, final_labels, label_probabilities
 from sgg.models.open import sizes
@@ -152,10 +152,9 @@ class OpenModel(RelationModel):
         # Logits and targets have "no relation" at index 0, which the confusions and the reverse classifier lack.
         self.confusions.count(logits.predicates[:, 1:], targets.predicates - 1)
         reverse_logits = pad(logits.inner["reverse_logits"], (1, 0), value=IMPOSSIBLE)
-        reverse_losses = targets.predicate_losses(reverse_logits, targets.reverse + 1)  # [E]
-        is_reversed = targets.reverse >= 0
+        reverse_losses = targets.predicate_losses(reverse_logits, targets.reversed_predicates)  # [E]
         return {
-            "backwards": targets.pair_mean(reverse_losses * is_reversed, per_relation=True),
+            "backwards": targets.pair_mean(reverse_losses * targets.is_reversed, per_relation=True),
             "surroundings": targets.node_mean(targets.class_losses(logits.inner["context_logits"])),
         }
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from sgg.layers.fast import Linear
+from sgg.fast import Linear
 
 NAME_NOISE = 0.8  # the standard deviation of the noise in training, on entries whose root mean square is 1
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from sgg.data.regions import Regions
+from sgg.fast import Dropout, Linear
 from sgg.layers.averages import Average
-from sgg.layers.fast import Dropout, Linear
 from sgg.models.open.layout import LAYOUT_WIDTH
 from sgg.transforms import LEE
 
@@ -80,8 +80,8 @@ class VisualResidual(nn.Module):
         nn.init.zeros_(self.from_union.weight)
 
     def forward(self, embeddings: Tensor, graph: Regions) -> Tensor:
-        node_rows = graph.plan.pictured_nodes  # the objects that have a photo, in rising order
-        pair_rows = graph.plan.pictured_pairs  # [F] the pairs that have one
+        node_rows = graph.plan.photo_nodes  # the objects that have a photo, in rising order
+        pair_rows = graph.plan.photo_pairs  # [F] the pairs that have one
         if not len(pair_rows):
             return embeddings
 

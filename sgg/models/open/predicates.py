@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from sgg.layers.fast import linear
+from sgg.fast import linear
 from sgg.layers.labels import by_name
 
 # Prediction gives the training frequencies a little less than their full weight. That favours rare predicates,

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from sgg.fast import Dropout, Linear
 from sgg.layers.averages import Average
-from sgg.layers.fast import Dropout, Linear
 from sgg.models.open.attention import HEADS, MESSAGE_WIDTH, PairAttention
 from sgg.models.open.layout import LAYOUT_WIDTH
 from sgg.models.open.pairs import sum_of_ends

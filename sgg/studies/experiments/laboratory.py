@@ -150,7 +150,7 @@ class Laboratory:
         for seed in variant.seeds:
             settings = variant.settings.updated({"seed": seed, **length})
             folders[seed, False] = folders[seed, True] = self._trained(name, settings, variant.datasets)
-            if settings.task != "sgdet" and variant.evaluates_sgdet and _encoder(settings).proposes_apart:
+            if settings.task != "sgdet" and variant.evaluates_sgdet and _encoder(settings).yields("proposals"):
                 tuned = settings.updated({"task": "sgdet"})
                 folders[seed, True] = self._trained(f"{name} sgdet", tuned, variant.datasets, folders[seed, False])
         return folders

@@ -12,7 +12,7 @@ from graphs.core.vocabulary import Vocabulary, positions
 from graphs.datasets.fingerprints import Fingerprints
 from graphs.datasets.splits import with_splits
 from graphs.support.console import note
-from sgg.data.inputs import pictured
+from sgg.data.inputs import photo_mask
 
 LEAST_SHARE, MOST_REPEATS = 0.1, 8
 
@@ -56,7 +56,7 @@ class Mixture:
     def visits(self, training: GraphSet) -> Tensor:
         """[G] how often an epoch takes each graph, so that neither the photos nor the first dataset drown."""
         visits = torch.ones(len(training), dtype=torch.long)
-        for few in (pictured(training), self.datasets(training) == 0):
+        for few in (photo_mask(training), self.datasets(training) == 0):
             wanted = round(LEAST_SHARE / (1 - LEAST_SHARE) * int((~few).sum()) / max(int(few.sum()), 1))
             visits[few] = visits[few].clamp(min=min(wanted, MOST_REPEATS))
         return visits

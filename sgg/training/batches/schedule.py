@@ -10,7 +10,7 @@ from torch_geometric.utils import segment
 
 from graphs.core.graph_set import GraphSet
 from graphs.core.triplets import triplet_keys
-from sgg.data.inputs import pictured
+from sgg.data.inputs import photo_mask
 from sgg.settings.choices import Resample
 from sgg.settings.settings import Settings
 
@@ -43,7 +43,7 @@ class Schedule:
         else:
             weights = rarity(self.graphs, self.settings.resample) ** self.settings.resample_power * self.visits
             rows = weights.multinomial(len(rows), True, generator=generator)
-        has_photo, steps = pictured(self.graphs), self.steps_per_epoch
+        has_photo, steps = photo_mask(self.graphs), self.steps_per_epoch
         photos, others = rows[has_photo[rows]], rows[~has_photo[rows]]
         if self.settings.uses_gan and (lacking := steps * self.world_size - len(photos)) > 0:
             photos = torch.cat([photos, has_photo.double().multinomial(lacking, True, generator=generator)])

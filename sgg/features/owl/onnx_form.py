@@ -29,4 +29,4 @@ def traced(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Mapping[str
 
 def traced_tower(tower: nn.Module, side: int) -> bytes:
     """For one image."""
-    return traced(tower, {"pixels": torch.zeros(1, 3, side, side).byte()}, {"cells": {}, "boxes": {}})
+    return traced(tower, {"pixels": torch.zeros(1, 3, side, side).byte()}, {"hidden": {}})

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from sgg.features.onnx_form import traced_tower
+from sgg.features.owl.onnx_form import traced_tower
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when ONNX Runtime starts
 
@@ -36,11 +36,10 @@ class Int8Tower:
         options.add_session_config_entry("session.force_spinning_stop", "1")  # torch needs the cores next
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
-    def __call__(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, pixels: Tensor) -> Tensor:
         # One at a time, or an image's rounding would depend on its batch mates.
-        results = [map(torch.from_numpy, self._session.run(None, {"pixels": one.numpy()})) for one in pixels.split(1)]
-        cells, boxes = map(torch.cat, zip(*results, strict=True))
-        return cells, boxes
+        hidden = [self._session.run(None, {"pixels": one.numpy()})[0] for one in pixels.split(1)]
+        return torch.cat([torch.from_numpy(one) for one in hidden])
 
 
 @torch.no_grad()
@@ -52,9 +51,10 @@ def quantized(tower: Any, side: int, *, runtime: str) -> bytes:
     layers = tower.network.base_model.vision_model.encoder.layers
     _even_out(tower, layers, _blotches(side))
     with TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        exact, rounded = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
+        exact = Path(folder, "fp32.onnx")
+        rounded = Path(folder, "int8.onnx")
         exact.write_bytes(traced_tower(tower, side))
-        # The heads stay in fp32, and so do the first and last layers' outputs, whose inputs have large outliers.
+        # The first and last layers' outputs stay in fp32, since their inputs have large outliers.
         spared = tuple(f"/layers.{index}/mlp/fc2/MatMul" for index in (0, len(layers) - 1))
         nodes = [node.name for node in onnx.load(exact, load_external_data=False).graph.node]
         logging.root.addFilter(mute := lambda _: False)  # its advice is for whoever converts by hand

@@ -1,0 +1,1 @@
+"""Finding and naming objects among the cells of an open-vocabulary detector."""
