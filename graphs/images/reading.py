@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from pi_heif import register_heif_opener
 from PIL import ExifTags, Image, UnidentifiedImageError
+from pillow_heif import register_heif_opener
 
 from graphs.core.frames import misfit_boxes
 from graphs.core.graph_set import GraphSet
