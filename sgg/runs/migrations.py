@@ -5,6 +5,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from sgg.settings.settings import AUTOMATIC
+
 FORMAT_VERSION = 4
 
 # Version 4 renamed the parts of the model `open`. Their shapes and their order stayed, so the optimiser's state in
@@ -79,6 +81,8 @@ def _migrated_settings(settings: dict[str, Any], version: int) -> dict[str, Any]
     if version < 2:
         settings = settings | {"runtime": "fp32"}
     if version < 3:
+        # The first runs lack this key, which also marks settings as stored, so that they are taken as they stand.
+        settings = {"automatic": [name for name in AUTOMATIC if name not in settings]} | settings
         settings = settings | {"swap": "neigh", "gan": _migrated_gan(settings)}
     return settings
 

@@ -1,11 +1,15 @@
 """The same values give the same settings, by whichever way they come."""
 
+import json
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import sgg
 from sgg import PRESETS, Settings
+from sgg.runs.folder import Description
 from sgg.settings.model_table import MODELS
 
 models = st.sampled_from(list(MODELS))
@@ -60,6 +64,13 @@ def test_what_a_choice_implies():
     assert Settings(fraction=0.5).label_swaps == 0.5
     assert Settings(fraction=0.5, label_swaps=0.3).label_swaps == 0.3
     assert Settings().layered({"file": {"label_swaps": 0.3}, "options": {"fraction": 0.5}}).label_swaps == 0.5
+
+
+def test_the_first_runs_of_egtr_keep_their_own_backbone():
+    stored = json.loads((Path(__file__).parents[1] / "stored/version-1/run/run.json").read_bytes())
+    stored["settings"] |= {"model": "egtr", "backbone": "local:mine", "detector": "facebook/detr-resnet-50"}
+
+    assert Description.model_validate(stored).settings.backbone == "local:mine"
 
 
 def test_a_run_json_serves_as_the_config(cli, full_run, toy_folder, tiny, tmp_path):
