@@ -18,7 +18,7 @@ from graphs.core.vocabulary import Vocabulary
 from graphs.datasets.fingerprints import Fingerprints
 from graphs.errors import InputError, describe
 from graphs.support.console import note
-from graphs.support.files import PARTIAL, atomic_folder, refuse_inputs, require_empty_folder, write_text
+from graphs.support.files import PARTIAL, atomic_folder, refuse_inputs, require_empty_folder, state_of, write_text
 from sgg.data.knowledge import USUAL_ASPECT, Knowledge
 from sgg.features.encoder import Encoder, Source
 from sgg.features.owl.detector import OpenProposer
@@ -122,6 +122,7 @@ class RunFolder:
         self._fingerprints = self.path / "fingerprints.safetensors"
         self._thresholds = self.path / "thresholds.json"
         self._metrics = self.path / "metrics.jsonl"
+        self._known_state = state_of(self._description)
 
     @classmethod
     def find(cls, name: Path | str) -> "RunFolder":
@@ -141,6 +142,10 @@ class RunFolder:
             )
         require_empty_folder(self.path, force=force)
 
+    def is_replaced(self) -> bool:
+        """Whether another command has started a run in this folder since this one opened or created it."""
+        return state_of(self._description) != self._known_state
+
     def create(
         self,
         description: Description,
@@ -152,6 +157,8 @@ class RunFolder:
         force: bool,
     ) -> None:
         """Write what training never changes. run.json, which makes the folder a run, comes last."""
+        if self.is_replaced():
+            raise InputError(f"another command has started a run in {self.path}, which stays; choose another --out")
         copied = {"backbone": encoder.backbone, "detector": encoder.detector}
         sources = {name: frozen.local_files() for name, frozen in copied.items() if frozen.is_local}
         with atomic_folder(
@@ -177,6 +184,7 @@ class RunFolder:
             refuse_inputs(stale, chain(*sources.values()))
             for path in stale:
                 path.unlink(missing_ok=True)
+        self._known_state = state_of(self._description)
 
     def finish(self) -> None:
         """Delete what only `--resume` needed."""

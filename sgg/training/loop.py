@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from graphs.core.graph_set import GraphSet
-from graphs.errors import DivergedError
+from graphs.errors import DivergedError, InputError
 from graphs.support.console import note, progress
-from sgg.devices import loaded_ahead
+from sgg.devices import failing_together, loaded_ahead
 from sgg.prediction.predictor import Predictor
 from sgg.runs.folder import RunFolder
 from sgg.runs.tensors import load_weights, read_tensors, write_tensors
@@ -95,8 +95,16 @@ class Loop:
         title = f"Epoch {self._epoch}/{self.step.settings.epochs}"
         for example in progress(examples, title, total=steps_left, show=self._is_main_process):
             self._train_step(example)
-            if self.position.step % STEPS_BETWEEN_CHECKPOINTS == 0 and self._is_main_process:
-                save_checkpoint(self.folder.checkpoint, self.step, self.position)
+            if self.position.step % STEPS_BETWEEN_CHECKPOINTS == 0:
+                self._require_own_folder()
+                if self._is_main_process:
+                    save_checkpoint(self.folder.checkpoint, self.step, self.position)
+
+    def _require_own_folder(self) -> None:
+        """Stop before writing into a run that `train --force` has put in this one's place."""
+        with failing_together(self.step.fabric):
+            if self._is_main_process and self.folder.is_replaced():
+                raise InputError(f"another command has replaced the run in {self.folder.path}, so this one stops")
 
     def _train_step(self, example: Example) -> None:
         position = self.position
@@ -124,6 +132,7 @@ class Loop:
         record["validation"] = self._validate()
         score = self._score(record["validation"])
         record["kept"] = position.best is None or score >= position.best - self._tolerance()
+        self._require_own_folder()
         if record["kept"] and self._is_main_process:
             write_tensors(self.folder.weights, self.step.network.state_dict(), {"epoch": epoch})
 
@@ -195,7 +204,7 @@ class Loop:
 
     def _leave_usable_run(self) -> None:
         """After Ctrl+C, store the present weights if no epoch's were kept."""
-        if self.position.best is None:
+        if self.position.best is None and not self.folder.is_replaced():
             write_tensors(self.folder.weights, self.step.network.state_dict())
         note(f"interrupted: {self.folder.path} can be used as it is; `train --resume` or the same `experiment` goes on")
 

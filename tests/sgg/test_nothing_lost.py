@@ -86,6 +86,24 @@ def test_a_forced_training_replaces_a_run_whole_and_keeps_all_else(full_run, toy
     assert not RunFolder(folder).gan.exists()
 
 
+@pytest.mark.parametrize(("owner", "step"), [(RunFolder, "create"), (Loop, "run")])
+def test_two_trainings_into_one_folder_never_mix(owner, step, toy, tiny, tmp_path, monkeypatch):
+    plain = getattr(owner, step)
+    weights = []
+
+    def after_the_other(*arguments, **options):
+        monkeypatch.setattr(owner, step, plain)
+        sgg.train(toy, tmp_path, tiny.updated({"epochs": 1, "seed": 11}), force=True)
+        weights.append(RunFolder(tmp_path).weights.read_bytes())
+        plain(*arguments, **options)
+
+    monkeypatch.setattr(owner, step, after_the_other)
+    with pytest.raises(InputError, match="another command"):
+        sgg.train(toy, tmp_path, tiny.updated({"epochs": 1}), force=True)
+
+    assert [RunFolder(tmp_path).weights.read_bytes()] == weights
+
+
 def test_train_names_all_broken_images_at_once(toy_folder, cli, config_file, tmp_path):
     data = shutil.copytree(toy_folder, tmp_path / "data")
     absent, empty, cut = map(Path, read_graphs(data / "graphs.jsonl").in_split("train").image_path[:3])
