@@ -39,7 +39,7 @@ def perturb(
     from perturb.splits import perturb_split, summarise, with_training_of
 
     files = dataset_files(data)
-    inputs = [Path(vectors), *files, *dataset_files(counts or data)]
+    inputs = [options.source_path(vectors), *files, *dataset_files(counts or data)]
     with claimed([out], command="perturb", force=force, inputs=inputs, source=files):
         dataset = load_dataset(data, images=images)
         dataset.require_split(split).require_labels()

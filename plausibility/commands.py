@@ -53,9 +53,10 @@ def plausibility(
         raise InputError(f"--write {write} is where --out puts the report; choose another file")
     settings = Settings(limit=limit, all_nodes=all_nodes, context=context, paired=paired or bool(write), seed=seed)
     files, inputs = [out / PAGE, out / TABLE] if out else [], [file for path in data for file in dataset_files(path)]
+    read = [*inputs, Path(model)]
     with (
-        claimed(files, command="plausibility", force=force, inputs=inputs, source=dataset_files(data[0])),
-        claimed([write] if write else [], command="plausibility --write", force=force, inputs=inputs, source=inputs),
+        claimed(files, command="plausibility", force=force, inputs=read, source=dataset_files(data[0])),
+        claimed([write] if write else [], command="plausibility --write", force=force, inputs=read, source=inputs),
     ):
         datasets = [load_dataset(path) for path in data]
         parts = comparable_parts(datasets, split)

@@ -51,6 +51,8 @@ def project(full_run, toy, toy_folder, tiny_detector, toy_vectors, tmp_path, mon
         ("robustness data run --out run", "run/report.html"),
         ("fidelity run data --out run", "run/tsne.png"),
         ("experiment study.toml --data data --vectors {} --out .", "study.csv"),
+        ("perturb data {} --vectors hf:encoder", "encoder/vocab.txt"),
+        ("plausibility data --model bert --write {}", "bert/config.json"),
         ("sweep data --model bert --out bert", "bert/sweep.csv"),
         ("train data --config {} --out run --backbone detr --detector detr --vectors vectors.txt", "run/run.json"),
         ("train data --detector detr --out detr", "detr/metrics.jsonl"),
