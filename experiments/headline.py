@@ -13,13 +13,13 @@ from statistics import fmean, stdev
 from typing import Annotated, Any
 
 import typer
-from filelock import FileLock
 
 import sgg
 from graphs import load_dataset
 from graphs.datasets.counts import seen_counts
 from graphs.support.console import print_table
 from graphs.support.files import write_text
+from graphs.support.locks import lock
 from perturb import Corruption
 from sgg.settings.choices import DETR, Preset
 
@@ -101,7 +101,7 @@ def main(data: Path, out: Path, only: Annotated[list[str] | None, typer.Option()
     for name in only or ROWS:
         by_seed = []
         for seed in ROWS[name].seeds:
-            with FileLock(out / f".{name}-{seed}.lock"):
+            with lock(out / f".{name}-{seed}.lease"):
                 by_seed.append(dict(measured(data, out, name, seed, split)))
         keys = ("all", "R@50"), ("all", "R@100"), ("all", "mR@50"), ("zero_shot", "R@50")
         lines = [

@@ -14,7 +14,6 @@ from typing import Annotated, Any, Literal
 
 import torch
 import typer
-from filelock import FileLock
 from torch import Tensor
 
 import plausibility
@@ -25,6 +24,7 @@ from graphs.datasets.counts import seen_counts
 from graphs.images.reading import with_image_sizes
 from graphs.support.console import print_table
 from graphs.support.files import write_text
+from graphs.support.locks import lock
 from perturb import Rand, hit_rates
 from sgg.evaluation.recall import Recall
 from sgg.prediction.stream import stream
@@ -88,7 +88,7 @@ class Study:
 
     def run(self, name: str, seed: int) -> sgg.Run:
         row, folder = ROWS[name], self.out / f"{name}-{seed}"
-        with FileLock(self.out / f".{folder.name}.lock"):
+        with lock(self.out / f".{folder.name}.lease"):
             if not (folder / "thresholds.json").is_file():
                 datasets = [self.dataset] if row.min_score is None else [self.dataset, self.copy(name)]
                 sgg.train(datasets, folder, sgg.PRESETS["default"].updated({**row.settings, "seed": seed}), resume=True)

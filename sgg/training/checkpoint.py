@@ -69,5 +69,5 @@ def _restore_optimiser(optimiser: Optimizer, tensors: dict[str, Tensor]) -> None
     state: dict[int, dict[str, Tensor]] = defaultdict(dict)
     for name, tensor in tensors.items():
         index, _, field = name.partition(".")
-        state[int(index)][field] = tensor.clone()  # the optimiser keeps this tensor, and changes it in place
+        state[int(index)][field] = tensor
     optimiser.load_state_dict(optimiser.state_dict() | {"state": dict(state)})

@@ -196,7 +196,7 @@ class Loop:
 
         weights, notes = read_tensors(self.folder.weights)
         load_weights(network, weights, self.folder.weights)
-        del weights  # they map the file into memory, and Windows cannot replace a file that is mapped
+        self.step.fabric.barrier()  # Windows cannot replace the file while another process still reads it
         record_averages(network, self.examples.graphs, self.examples.source, settings, self.step.fabric)
         if self._is_main_process:
             write_tensors(self.folder.weights, network.state_dict(), notes)

@@ -11,7 +11,6 @@ from statistics import fmean
 from typing import Any
 
 import torch
-from filelock import FileLock
 from torch import Tensor
 
 from graphs.core.graph_set import GraphSet
@@ -24,6 +23,7 @@ from graphs.images.reading import with_image_sizes
 from graphs.support.console import note, some
 from graphs.support.file_names import safe_stems
 from graphs.support.files import write_text
+from graphs.support.locks import lock
 from graphs.text.word_vectors import embed_names
 from sgg.evaluation.leaks import unseen
 from sgg.features.encoder import Encoder
@@ -197,7 +197,7 @@ class Laboratory:
         key = data, self._validate, settings.portable().model_dump_json(), local, parent and parent.name[-12:]
         digest, runs = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:12], self.folder / "runs"
         runs.mkdir(parents=True, exist_ok=True)
-        with FileLock(runs / f".{digest}.lock"):
+        with lock(runs / f".{digest}.lease"):
             folder = next(runs.glob(f"*-{digest}"), runs / f"{safe_stems([name])[0]}-{settings.seed}-{digest}")
             if not RunFolder(folder).is_finished():
                 note(f"Training {name}, seed {settings.seed}")
