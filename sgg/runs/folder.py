@@ -74,13 +74,18 @@ class Description(BaseModel, frozen=True):
             update={**detection, "flip": False}
         )  # whether mirroring is safe depends on the names
 
+    def with_published_sources(self) -> Self:
+        """A run means published models by its names. A file or folder here that has such a name is never read."""
+        earlier = self.earlier_settings and self.earlier_settings.with_published_sources()
+        return self.model_copy(update={"settings": self.settings.with_published_sources(), "earlier_settings": earlier})
+
     @model_validator(mode="after")
     def _names_nothing_outside(self) -> Self:
         """A stranger's run must not make us read this machine's files."""
         for settings in filter(None, (self.settings, self.earlier_settings)):
             for name in ("vectors", "backbone", "detector"):
                 is_name = re.fullmatch(r"local:[^/\\]*|(hf:)?\w[\w.-]*(/\w[\w.-]*)?", source := getattr(settings, name))
-                if not is_name or name in settings.local_sources():
+                if not is_name:
                     raise ValueError(
                         f"its {name} {source!r} is a path outside the run, which may name only a published model"
                     )
@@ -206,7 +211,7 @@ class RunFolder:
                     f"{self._description}: format_version is {version}, and this sgg-pyg reads up to "
                     f"{FORMAT_VERSION}; upgrade it"
                 )
-            return Description.model_validate(stored)
+            return Description.model_validate(stored).with_published_sources()
         except InputError:
             raise
         except ValidationError as error:

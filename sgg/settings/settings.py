@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, Valida
 
 from generator.settings import GanSettings
 from graphs.errors import InputError, describe
+from graphs.support.hub import PUBLISHED
 from graphs.support.options import source_path
 from graphs.support.typed_table import TypedTable
 from perturb.methods import Method
@@ -172,7 +173,12 @@ class Settings(TypedTable):
     def portable(self) -> "Settings":
         """As a run stores them: a local source is known by its name alone, since the run holds what it needs of it."""
         local = {name: f"{LOCAL}{path.resolve().name}" for name, path in self.local_sources().items()}
-        return self.model_copy(update=local)
+        plain = {name: getattr(self, name).removeprefix(PUBLISHED) for name in SOURCES}
+        return self.model_copy(update=plain | local)
+
+    def with_published_sources(self) -> "Settings":
+        """A copy whose sources mean the published models, also where a file or folder here has the same name."""
+        return self.model_copy(update={name: PUBLISHED + getattr(self, name) for name in self.local_sources()})
 
     def _require_swaps(self) -> None:
         """Refuse the choice of a way to swap labels where none are swapped."""

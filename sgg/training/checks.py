@@ -80,8 +80,9 @@ def require_few_names(model: type[Model], seen: GraphSet) -> None:
 
 
 def require_same(stored: Description, settings: Settings, seen: GraphSet, folder: RunFolder) -> None:
+    started = stored.settings.portable()
     for name, value in settings.portable():
-        if name not in ("automatic", *settings.automatic) and value != (before := getattr(stored.settings, name)):
+        if name not in ("automatic", *settings.automatic) and value != (before := getattr(started, name)):
             raise InputError(f"{folder.path} was started with {name} = {before!r}, so it cannot go on with {value!r}")
     if seen.digest() != stored.data_digest:
         raise InputError(f"{folder.path} was started on other training or validation graphs than {seen.source} holds")

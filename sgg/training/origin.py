@@ -135,7 +135,7 @@ class Origin:
         before = self.parent.description
         from_parent = {
             "parent_digest": self.parent.folder.weights_digest(),
-            "earlier_settings": before.handed_down if trains_on_proposals else None,
+            "earlier_settings": before.handed_down.portable() if trains_on_proposals else None,
             "saw_test_labels": description.saw_test_labels or before.saw_test_labels,
             "inherited_thresholds": before.inherited_thresholds | self.parent.folder.thresholds(),
         }

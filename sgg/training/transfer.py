@@ -62,7 +62,7 @@ class Parent:
 
         portable = settings.portable()
         for name in _FIXED_SETTINGS:
-            before = getattr(self.description.settings, name)
+            before = getattr(self.description.settings.portable(), name)
             value = getattr(portable, name)
             if value != before:
                 raise InputError(f"{self.folder.path} has {name} = {before!r}, so a run from it cannot have {value!r}")

@@ -1,6 +1,8 @@
 """What is downloaded needs no request."""
 
+import json
 import shutil
+from pathlib import Path
 
 import pytest
 import timm
@@ -127,3 +129,25 @@ def test_a_published_model_is_loaded_whatever_folder_has_its_name(hub, bert, tin
 def test_a_revision_cannot_lead_to_a_folder(hub, bert):
     with pytest.raises(InputError, match="is not a commit"):
         Pretrained(NAME, revision=str(bert)).load(AutoModel)
+
+
+def test_folders_with_the_names_of_a_run_s_models_are_never_read(
+    hub, tiny_owl, bert, on_owl, toy, tmp_path, monkeypatch
+):
+    hub.publish(NAME, tiny_owl)
+    hub.publish("some/text", bert)
+    sources = {"backbone": NAME, "detector": NAME, "vectors": "hf:some/text"}
+    sgg.train(toy, tmp_path / "run", on_owl.updated({**sources, "epochs": 1}))
+    expected = sgg.load(tmp_path / "run").with_names(classes=["sock"]).predict(toy.image_path[0])
+    monkeypatch.chdir(tmp_path)
+    for name in (NAME, "some/text"):
+        Path(name).mkdir(parents=True)  # empty, so that to read it would fail
+    hub.disconnect()
+
+    graph = sgg.load("run").with_names(classes=["sock"]).predict(toy.image_path[0])
+    sgg.train(toy, "child", start_from="run")
+    sgg.train(toy, "child", resume=True)
+
+    assert graph.to_record() == expected.to_record()
+    assert sources.items() <= json.loads(Path("child/run.json").read_bytes())["settings"].items()
+    assert hub.requests == []

@@ -196,7 +196,7 @@ def edit_settings(run, **changes):
 
 
 @pytest.mark.parametrize("name", ["vectors", "detector", "backbone"])
-@pytest.mark.parametrize("path", ["secret.txt", "./secret.txt", "hf:secret.txt", "../elsewhere/secret.txt"])
+@pytest.mark.parametrize("path", ["./secret.txt", "hf:./secret.txt", "../elsewhere/secret.txt"])
 def test_a_run_cannot_name_a_file_outside_itself(name, path, copied, monkeypatch):
     monkeypatch.chdir(copied.parent)
     Path("secret.txt").write_bytes(b"password")
