@@ -46,6 +46,7 @@ class Description(BaseModel, frozen=True):
     settings: Settings
     earlier_settings: Settings | None  # those from before fine-tuning on detected boxes
     saw_test_labels: bool  # through Oracle-ZS, here or in the run that this one started from
+    parent_saw_degraded_copies: bool = False  # or an earlier ancestor; runs before version 4 do not record it
     backbone_revision: str
     backbone_is_copied: bool  # a local backbone travels with the run, in its folder `backbone`
     detector_revision: str | None  # None where training used no detector, and named no folder
@@ -64,6 +65,13 @@ class Description(BaseModel, frozen=True):
     @classmethod
     def _migrated(cls, stored: Any) -> Any:
         return migrated(stored)
+
+    @property
+    def saw_degraded_copies(self) -> bool:
+        """Whether this run, or one that it started from, is known to have trained on degraded copies of photos."""
+        trainings = [settings for settings in (self.settings, self.earlier_settings) if settings]
+        has_own = any(self.map_shape) and any(settings.degraded_share > 0 for settings in trainings)
+        return has_own or self.parent_saw_degraded_copies
 
     @property
     def handed_down(self) -> Settings:

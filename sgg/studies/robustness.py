@@ -81,7 +81,7 @@ class Robustness:
         groups = {group: [item for item in self.plan.averaged if item.group == group] for group in GROUPS}
         return {
             "run": name,
-            "degraded_copies": saw_degraded_copies(run),
+            "degraded_copies": run.description.saw_degraded_copies,
             **({"upper_bound": UPPER_BOUND} if run.description.saw_test_labels else {}),
             "clean": scores[None],
             "corrupted": mean_over(self.plan.averaged),
@@ -114,14 +114,6 @@ class Robustness:
     def _bootstraps(self) -> list[Bootstrap]:
         everything = torch.ones_like(self.trials.truth.edge_type, dtype=torch.bool)
         return [Bootstrap(self.trials.truth, everything, mean_recall=mean, seed=self.seed) for mean in (False, True)]
-
-
-def saw_degraded_copies(run: Run) -> bool:
-    """Whether the run trained on degraded copies of photos, or was fine-tuned for SGDet from one that did."""
-    description = run.description
-    has_seen_photos = any(description.map_shape)
-    trainings = [description.settings, description.earlier_settings]
-    return has_seen_photos and any(settings.degraded_share > 0 for settings in trainings if settings)
 
 
 def _mean(scores: Sequence[Any]) -> Any:

@@ -137,6 +137,7 @@ class Origin:
             "parent_digest": self.parent.folder.weights_digest(),
             "earlier_settings": before.handed_down.portable() if trains_on_proposals else None,
             "saw_test_labels": description.saw_test_labels or before.saw_test_labels,
+            "parent_saw_degraded_copies": before.saw_degraded_copies,
             "inherited_thresholds": before.inherited_thresholds | self.parent.folder.thresholds(),
         }
         return description.model_copy(update=from_parent)

@@ -16,7 +16,7 @@ def flags(path, column):
 def test_robustness_marks_them_everywhere(cli, full_run, toy, toy_folder, tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     sgg.train(toy, "copies", tiny.updated({"epochs": 1, "degraded_share": 0.5}))
-    tuning = sgg.load("copies").settings.updated({"task": "sgdet", "epochs": 1, "degraded_share": 0})
+    tuning = sgg.load("copies").settings.updated({"degraded_share": 0})
     sgg.train(toy, "child", tuning, start_from="copies")
     options = "--out", "out", "--corruption", "fog", "--task", "predcls"
 

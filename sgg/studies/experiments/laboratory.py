@@ -36,7 +36,6 @@ from sgg.settings.settings import Settings
 from sgg.studies.bootstrap import Bootstrap, Difference
 from sgg.studies.experiments.file import Evaluation, Variant
 from sgg.studies.fidelity import Fidelity, capped_mean
-from sgg.studies.robustness import saw_degraded_copies
 from sgg.studies.trials import Trial, Trials, dataset_digest
 from sgg.training.batches.mixture import Mixture
 from sgg.training.batches.schedule import Schedule
@@ -182,7 +181,7 @@ class Laboratory:
             cells,
             minutes=fmean(timed) / 60 if timed else None,
             is_upper_bound=variant.settings.perturbation == "oracle",
-            saw_degraded_copies=any(saw_degraded_copies(run) for run in runs.values()),
+            saw_degraded_copies=any(run.description.saw_degraded_copies for run in runs.values()),
         )
 
     def _fill(self, cell: Cell, seed: int, evaluation: Evaluation, trials: list[Trial]) -> None:
