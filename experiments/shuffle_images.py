@@ -32,9 +32,10 @@ def shuffled(graphs: GraphSet, generator: torch.Generator) -> GraphSet:
         rows = rows[torch.randperm(len(rows), generator=generator)]
         donor[rows] = rows.roll(1)  # one cycle, so that no graph keeps its own image
     donors = graphs.select(donor)
-    scale = (donors.image_size / graphs.image_size)[graphs.node_graph].repeat(1, 2)
+    scale = (donors.image_size / graphs.image_size).repeat(1, 2)  # [G, 4]
+    scaled = graphs.with_moved_boxes(lambda boxes, graph: boxes * scale[graph])
     images = {"image_id": donors.image_id, "image_path": donors.image_path}  # an image keeps its id, and so its noise
-    return replace(graphs, **images, image_size=donors.image_size, boxes=graphs.boxes * scale)  # type: ignore[arg-type]
+    return replace(scaled, **images, image_size=donors.image_size)  # type: ignore[arg-type]
 
 
 if __name__ == "__main__":

@@ -45,9 +45,10 @@ def convert(
     graphs, written = convert_dataset(
         data, out, to=to, only=only, top_classes=top_classes, top_predicates=top_predicates, images=images, force=force
     )
-    note(
-        f"Wrote {len(graphs):,} graphs, {len(graphs.y):,} objects and {len(graphs.edge_type):,} relations to {written}"
-    )
+    relations = f"{int(graphs.holds.sum()):,} relations"
+    if not graphs.holds.all():
+        relations += f", besides {int((~graphs.holds).sum()):,} false ones,"
+    note(f"Wrote {len(graphs):,} graphs, {len(graphs.y):,} objects and {relations} to {written}")
 
 
 @app.command()

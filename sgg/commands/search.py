@@ -57,7 +57,7 @@ def find(
             from sgg.settings.model_table import imported_model
 
             vectors_of = load(run, device="cpu", model=imported_model(model)).vectors_of
-        patterns = read_patterns(texts, graphs.vocabulary, vectors_of)
+        patterns = read_patterns(texts, graphs.true_vocabulary(), vectors_of)
         matches = search(graphs, patterns, threshold=threshold)
         if not (matches or run):
             note('names must match as spelled; with --run starter, "person" also finds "man"')

@@ -62,7 +62,7 @@ def robustness(
             plan = replace(plan, tasks=["sgdet"])
         whole = require_images(load_for_scoring(data, split, images=images).require_split(split), "to corrupt")
         truth = unseen(whole, [run.fingerprints for _, run in loaded])
-        if not len(truth.edge_type):
+        if not truth.holds.any():
             raise InputError(f"{truth.source}: the {split} split has no relation to find")
         study = Robustness(loaded, plan, Trials(truth, out / "matches"), seed)
         results = {"split": split, SEEN: len(whole) - len(truth), **study.measure()}

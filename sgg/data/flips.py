@@ -33,13 +33,16 @@ class Mirror:
         flipped = wanted.clone()
         flipped[graphs.node_graph[(labels == UNLABELLED) & (graphs.y != UNLABELLED)]] = False
         flipped[graphs.edge_graph[predicates == UNLABELLED]] = False
-        left, top, right, bottom = graphs.boxes.unbind(dim=1)
-        width = graphs.frame[graphs.node_graph, 0]
+        widths = graphs.frame[:, 0]
+
+        def mirrored(boxes: Tensor, graph: Tensor) -> Tensor:
+            left, top, right, bottom = boxes.unbind(dim=1)
+            turned = torch.stack([widths[graph] - right, top, widths[graph] - left, bottom], dim=1)
+            return torch.where(flipped[graph, None], turned, boxes)
+
         on_nodes = flipped[graphs.node_graph]
-        boxes = torch.stack([width - right, top, width - left, bottom], dim=1)
         return replace(
-            graphs,
-            boxes=torch.where(on_nodes[:, None], boxes, graphs.boxes),
+            graphs.with_moved_boxes(mirrored),
             y=torch.where(on_nodes, labels, graphs.y),
             edge_type=torch.where(flipped[graphs.edge_graph], predicates, graphs.edge_type),
         ), flipped

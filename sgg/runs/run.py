@@ -297,7 +297,8 @@ class Run:
             require_choice("vocabulary", vocabulary, NameSource)
         if vocabulary == "data":
             self._require_open_names()
-            return self._choosing_among(dataset_names(self.predictor, dataset.vocabulary, task, self.vectors_of))
+            names = dataset_names(self.predictor, dataset.true_vocabulary(), task, self.vectors_of)
+            return self._choosing_among(names)
         if vocabulary == "run" or self.predictor.chosen_names or not self.predictor.network.declared.reads_names:
             return self
 

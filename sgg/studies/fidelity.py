@@ -142,7 +142,7 @@ def box_fidelity(run: Run, dataset: GraphSet, *, split: str, seed: int) -> dict[
 
 def known_part(graphs: GraphSet, run: Run) -> GraphSet:
     """In the run's vocabulary, without the objects and relations that it has no name for, and without empty graphs."""
-    graphs = graphs.require_labels().in_vocabulary(run.vocabulary)
+    graphs = graphs.require_labels().without_false_relations().in_vocabulary(run.vocabulary)
     graphs = graphs.with_objects(graphs.y < len(run.vocabulary.objects))
     graphs = graphs.with_relations((graphs.edge_type < len(run.vocabulary.predicates)).nonzero()[:, 0])
     return graphs.select(graphs.node_ptr.diff().nonzero()[:, 0])

@@ -38,7 +38,7 @@ class Trials:
 
     def __init__(self, truth: GraphSet, folder: Path) -> None:
         refuse_crowded(truth.require_labels())
-        self.truth = with_image_sizes(truth)
+        self.truth = with_image_sizes(truth.without_false_relations())
         self.folder = folder
         self._digest = dataset_digest(self.truth)
 
