@@ -89,6 +89,8 @@ def chosen_task(graphs: GraphSet, task: Task | None, *, tell: bool = True) -> Ta
         raise InputError(f"{graphs.source} has no boxes, which {task} needs; without --task, they are detected")
     if task == "predcls":
         graphs.require_labels()
+    if task != "sgdet":
+        _require_unit_scores(graphs)
     if task:
         return task
     if not has_boxes:
@@ -99,6 +101,17 @@ def chosen_task(graphs: GraphSet, task: Task | None, *, tell: bool = True) -> Ta
             f"{graphs.source}: {without_boxes} graphs have no boxes, and stay empty; --task sgdet detects in all images"
         )
     return "sgcls" if (graphs.y == UNLABELLED).all() else "predcls"
+
+
+def _require_unit_scores(graphs: GraphSet) -> None:
+    """A given score is a factor of the triplet scores. Only its owner knows whether 90 is per cent or a logit."""
+    too_high = (graphs.score > 1).nonzero()[:, 0]
+    if len(too_high):
+        node = int(too_high[0])
+        raise InputError(
+            f"{graphs.place(int(graphs.node_graph[node]))}: a box has the score {float(graphs.score[node]):g}, "
+            "but scores must lie between 0 and 1; divide percentages by 100"
+        )
 
 
 def _dataset(path: Path, *, split: str | None, images: Path | None) -> GraphSet:

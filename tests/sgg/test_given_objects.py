@@ -1,5 +1,6 @@
 """The forms in which `Run.predict` takes boxes, labels and scores."""
 
+import json
 from itertools import repeat
 
 import numpy as np
@@ -80,3 +81,15 @@ def test_a_loop_over_an_animation_reads_each_frame_and_is_told_so_once(run, tmp_
 
     assert [graph.photo.getpixel((0, 0)) for graph in graphs] == [(255, 0, 0), (0, 0, 255)]
     assert capsys.readouterr().err.count("several frames") == 1
+
+
+def test_scores_above_1_are_refused_from_python_and_in_a_file_unless_the_boxes_go_unused(run, open_run, cli, tmp_path):
+    PHOTO.save(tmp_path / "a.png")
+    line = {"id": "a", "image": "a.png", "objects": [{"box": box, "score": 90} for box in BOXES]}
+    (tmp_path / "graphs.jsonl").write_text(json.dumps(line), encoding="utf-8")
+
+    with pytest.raises(InputError, match="score 80, but scores must lie between 0 and 1"):
+        run.predict(PHOTO, boxes=BOXES, scores=[1, 80])
+    refused = cli("predict", open_run, tmp_path / "graphs.jsonl")
+    assert (refused.status, "score 90" in refused.err) == (2, True)
+    assert cli("predict", open_run, tmp_path / "graphs.jsonl", "--task", "sgdet").status == 0
