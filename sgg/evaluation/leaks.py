@@ -1,7 +1,7 @@
 """Keeping what a run has learned from out of its test.
 
 `evaluate` and the studies have the run at hand, and call `unseen`. `score` has only the predictions, so `predict`
-leaves a mark on each graph that the run has seen.
+leaves a mark on each graph that the run has seen: see `sgg.evaluation.marking`.
 """
 
 import json
@@ -49,14 +49,6 @@ def without_seen(truth: GraphSet, is_seen: Tensor) -> GraphSet:
     left_out = truth[is_left_out].image_id
     note(f"left out {len(left_out):,} of {len(truth):,} test images, which {_WHO} has seen: {some(left_out)}")
     return truth[~is_left_out]
-
-
-def marked(graphs: GraphSet, known: Known) -> GraphSet:
-    """With a mark on each graph that the run has seen. Any split may become a test, so the split does not count."""
-    fingerprints = known()
-    otherwise = None if fingerprints.is_complete else UNKNOWN
-    marks = [is_seen or otherwise for is_seen in fingerprints.recognises(graphs).tolist()]
-    return with_key(graphs, SEEN, marks)
 
 
 def marked_ids(predicted: GraphSet) -> set[str]:

@@ -4,7 +4,7 @@ import copy
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
@@ -25,7 +25,8 @@ from sgg.data.names import Names, checked_names
 from sgg.devices import pick_device
 from sgg.evaluation.diagnosis import Diagnosis
 from sgg.evaluation.evaluate import REPORT, evaluate
-from sgg.evaluation.leaks import SEEN, marked, unseen
+from sgg.evaluation.leaks import SEEN, unseen
+from sgg.evaluation.marking import Marker
 from sgg.evaluation.recall import Scores
 from sgg.features.cached_encoder import CachedEncoder
 from sgg.networks.building import build_network
@@ -111,6 +112,7 @@ class Run:
         self.settings = self.description.settings
         self.vocabulary = self.description.vocabulary
         self.knowledge = folder.knowledge(self.description)
+        self._read_fingerprints = cache(partial(folder.fingerprints, self.description))  # every prediction needs them
         self._thresholds = self.description.inherited_thresholds | folder.thresholds()
         self._vectors = vectors or self.settings.vectors
         self._embedded = lru_cache(2 * _REMEMBERED_LISTS)(partial(self.knowledge.embedded, source=self._vectors))
@@ -221,12 +223,12 @@ class Run:
 
     def predictions(self, graphs: GraphSet, *, task: Task, **options: Any) -> Iterable[Prediction]:
         """`predict_graphs` before ranking, for graphs of known sizes, with the options of `stream_together`."""
-        graphs = marked(graphs, self.fingerprints)
+        marker = Marker(self.fingerprints(), graphs, options.pop("photos", None))
         if task == "predcls":
             self._note_new_labels(graphs)
         # Photos that are only predicted are seldom seen again, so their features are not stored.
         predictor = replace(self.predictor, source=replace(self.predictor.source, stores=False))
-        return stream(predictor, graphs, task=task, **options)
+        return map(marker.finished, stream(predictor, marker.graphs, task=task, photos=marker.photos, **options))
 
     def threshold(self, task: Task) -> float:
         """The triplet score from which a relation is sure: by its validation, or else its parent's, or else fixed."""
@@ -319,7 +321,7 @@ class Run:
             note(f"the run cannot say {some(lacking)}, so it misses the relations that have those")
 
     def fingerprints(self) -> Fingerprints:
-        return self.folder.fingerprints(self.description)
+        return self._read_fingerprints()
 
     def counts(self, scored_split: str = "test") -> TripletCounts:
         """The triplets that count as seen when this split is scored."""

@@ -4,6 +4,7 @@ import shutil
 from dataclasses import replace
 from itertools import count, islice
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from PIL import Image
@@ -11,8 +12,10 @@ from PIL import Image
 import sgg
 from graphs import GraphSet, InputError, read_graphs, write_graphs
 from graphs.datasets.fingerprints import Fingerprints
+from graphs.datasets.fingerprints.photos import ReducedPhoto
 from graphs.datasets.splits import TEST_SHARE, id_fraction
-from sgg.evaluation.leaks import marked, marked_ids
+from sgg.evaluation.leaks import marked_ids
+from sgg.evaluation.marking import Marker
 
 
 @pytest.fixture
@@ -90,10 +93,22 @@ def test_train_and_val_are_still_scored_and_another_run_s_marks_go(cli, full_run
     predicted = read_graphs(tmp_path / "out.jsonl")
 
     assert marked_ids(predicted) == set(toy.in_split("train", "val").image_id)
-    assert not marked_ids(marked(predicted, lambda: Fingerprints.of(toy[:0])))
+    assert not marked_ids(Marker(Fingerprints.of(toy[:0]), predicted).graphs)
     for split in ("train", "val"):
         scores = cli("score", toy_folder, tmp_path / "out.jsonl", "--split", split, "--json").json
         assert (scores["seen_in_training"], scores["all"]["images"]) == (0, toy.split.count(split))
+
+
+def test_predict_reads_a_photo_again_only_if_it_may_be_a_training_photo(full_run, toy, tmp_path):
+    Image.open(toy.in_split("train").image_path[0]).resize((1600, 1200)).save(tmp_path / "seen.png")
+    Image.new("RGB", (1600, 1200), "purple").save(tmp_path / "new.png")
+    run = sgg.load(full_run)
+
+    with patch.object(ReducedPhoto, "of", wraps=ReducedPhoto.of) as reduce:
+        graphs = run.predict([tmp_path / "seen.png", tmp_path / "new.png"])
+
+    assert [graph.to_record().get("seen_in_training") for graph in graphs] == [True, None]
+    assert reduce.call_count == 1
 
 
 def test_evaluate_leaves_out_the_corrupted_copy_of_a_training_photo(cli, full_run, leaky):
