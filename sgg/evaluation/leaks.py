@@ -4,21 +4,31 @@
 leaves a mark on each graph that the run has seen: see `sgg.evaluation.marking`.
 """
 
+import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import reduce
+from functools import lru_cache, reduce
 
 import torch
+from safetensors.torch import save
 from torch import Tensor
 
 from graphs.core.graph_set import GraphSet
 from graphs.datasets.fingerprints import Fingerprints
 from graphs.errors import InputError
 from graphs.support.console import note, some
+from sgg.features.cache import FeatureCache
 
 SEEN = "seen_in_training"  # a key of the scores, and the mark on a prediction
 UNKNOWN = "unknown"  # the mark of a run that does not know all its training images
+TRAINING_GRAPHS = "training_graphs"  # on the prediction for a bare photo: a key of `cached_training_graphs`
+_CACHE_KIND = "fingerprints"
+_NOT_CACHED = (
+    "the run also trained on graphs without photos, whose fingerprints are not in this machine's cache, so this test "
+    "may hold them; predict the dataset in place of its photos, or use `evaluate`"
+)
 _WHO = "the training of the run or its parents"
 _INCOMPLETE = (
     "the run or one of its parents has format version 1, which does not record its training images: "
@@ -49,6 +59,41 @@ def without_seen(truth: GraphSet, is_seen: Tensor) -> GraphSet:
     left_out = truth[is_left_out].image_id
     note(f"left out {len(left_out):,} of {len(truth):,} test images, which {_WHO} has seen: {some(left_out)}")
     return truth[~is_left_out]
+
+
+def unmarked(truth: GraphSet, predicted: GraphSet) -> GraphSet:
+    """Without the test graphs that the run which made these predictions has seen."""
+    seen_ids = marked_ids(predicted)
+    is_seen = torch.tensor([image_id in seen_ids for image_id in truth.image_id], dtype=torch.bool)
+
+    digest_of = dict(zip(predicted.image_id, values_of(predicted, TRAINING_GRAPHS), strict=True))
+    rows_of: defaultdict[str, list[int]] = defaultdict(list)
+    for row in _is_test(truth).nonzero()[:, 0].tolist():
+        digest = digest_of.get(truth.image_id[row])
+        if isinstance(digest, str):
+            rows_of[digest].append(row)
+    for digest, rows in rows_of.items():
+        tensors = FeatureCache(kind=_CACHE_KIND).get(digest)
+        if tensors is None:
+            note(f"{predicted.source}: {_NOT_CACHED}")
+        else:
+            is_seen[rows] |= Fingerprints.from_tensors(tensors).recognises(truth.select(rows))
+    return without_seen(truth, is_seen)
+
+
+@lru_cache(maxsize=4)
+def cached_training_graphs(fingerprints: Fingerprints) -> str | None:
+    """Put the fingerprints of the training graphs without photos into the cache, if there are any. Returns their key.
+
+    Only its annotations show that a photo is one of those graphs. `predict` may lack them, but `score` has them.
+    """
+    annotations = [annotation for annotation in fingerprints.annotations if not annotation.has_photo]
+    if not annotations:
+        return None
+    tensors = Fingerprints([], annotations).tensors()
+    digest = hashlib.sha256(save(tensors)).hexdigest()[:16]
+    FeatureCache(kind=_CACHE_KIND).put(digest, tensors)
+    return digest
 
 
 def marked_ids(predicted: GraphSet) -> set[str]:

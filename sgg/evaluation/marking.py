@@ -8,7 +8,7 @@ from PIL import Image
 
 from graphs.core.graph_set import GraphSet
 from graphs.datasets.fingerprints import Fingerprints
-from sgg.evaluation.leaks import SEEN, UNKNOWN, values_of, with_key
+from sgg.evaluation.leaks import SEEN, TRAINING_GRAPHS, UNKNOWN, cached_training_graphs, values_of, with_key
 from sgg.features.photos import Photo, photos_of
 from sgg.prediction.ranking import Prediction
 
@@ -25,7 +25,8 @@ class Marker:
         self._ruled_out: set[str] = set()  # paths
         otherwise = None if fingerprints.is_complete else UNKNOWN
         found = fingerprints.recognises(graphs, decode=False).tolist()
-        self.graphs = with_key(graphs, SEEN, [is_seen or otherwise for is_seen in found])
+        marked = with_key(graphs, SEEN, [is_seen or otherwise for is_seen in found])
+        self.graphs = with_key(marked, TRAINING_GRAPHS, self._left_to_score(graphs))
         self.photos = [self._watched(photo) for photo in photos or photos_of(graphs)]
 
     def finished(self, prediction: Prediction) -> Prediction:
@@ -41,6 +42,13 @@ class Marker:
             if is_seen:
                 marks[row] = True
         return replace(prediction, graphs=with_key(graphs, SEEN, marks))
+
+    def _left_to_score(self, graphs: GraphSet) -> list[str | None]:
+        """For each photo that came without relations, where `score` finds what to compare its annotations with."""
+        rows = zip(graphs.image_path, graphs.edge_ptr.diff().tolist(), strict=True)
+        is_bare = [bool(path) and relations == 0 for path, relations in rows]
+        digest = cached_training_graphs(self._fingerprints) if any(is_bare) else None
+        return [digest if bare else None for bare in is_bare]
 
     def _watched(self, photo: Photo) -> Photo:
         if not photo.path or photo.corruption:

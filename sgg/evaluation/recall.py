@@ -11,7 +11,7 @@ from graphs.core.triplets import SHOTS, TripletCounts, shot_masks
 from graphs.errors import InputError
 from graphs.support.console import note, some
 from sgg.data.proposals import overlapping
-from sgg.evaluation.leaks import SEEN, marked_ids, without_seen
+from sgg.evaluation.leaks import SEEN, unmarked
 from sgg.evaluation.matching import KS, MISSED, has_rival_predicates, hit_ranks, ranked, without_repeats
 from sgg.settings.choices import Protocol, Task, require_choice
 
@@ -130,8 +130,8 @@ def score_predictions(
 
     Predictions with one predicate a pair were cut under the graph constraint, so the keys without it are `None`.
     """
-    seen, images = marked_ids(predicted), len(truth)
-    truth = without_seen(truth, torch.tensor([image_id in seen for image_id in truth.image_id], dtype=torch.bool))
+    images = len(truth)
+    truth = unmarked(truth, predicted)
     wanted = set(truth.image_id)
     rows = [row for row, image_id in enumerate(predicted.image_id) if image_id in wanted]
     if not rows:

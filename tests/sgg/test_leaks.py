@@ -88,6 +88,21 @@ def test_score_leaves_out_what_evaluate_does_without_splits_and_for_a_folder(giv
     assert left_out(cli("score", tmp_path, tmp_path / "out.jsonl")) == evaluated
 
 
+def test_score_knows_the_photos_of_graphs_that_were_learned_without_them(cli, full_run, toy, tmp_path, monkeypatch):
+    learned = toy.in_split("test")[:2]
+    without_photos = replace(learned, split=["train"] * 2, image_path=[""] * 2)
+    sgg.train(without_photos, tmp_path / "child", start_from=full_run, validate=False)
+    write_graphs(toy, tmp_path / "graphs.jsonl")
+    cli("predict", tmp_path / "child", *toy.in_split("test").image_path, "--out", tmp_path / "out.jsonl")
+
+    evaluated = left_out(cli("evaluate", tmp_path / "child", tmp_path))
+
+    assert evaluated[0].startswith("left out 2 of")
+    assert left_out(cli("score", tmp_path, tmp_path / "out.jsonl")) == evaluated
+    monkeypatch.setenv("SGG_CACHE", str(tmp_path / "another machine"))
+    assert "this test may hold them" in cli("score", tmp_path, tmp_path / "out.jsonl").err
+
+
 def test_train_and_val_are_still_scored_and_another_run_s_marks_go(cli, full_run, toy_folder, toy, tmp_path):
     cli("predict", full_run, toy_folder, "--out", tmp_path / "out.jsonl")
     predicted = read_graphs(tmp_path / "out.jsonl")
