@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from graphs.errors import InputError
 from graphs.images.reading import IMAGE_SUFFIXES
+from graphs.images.videos import IS_A_VIDEO, VIDEO_SUFFIXES
 from graphs.support.console import note, some
 from graphs.support.files import RECORD
 from graphs.support.record import Record
@@ -77,6 +78,9 @@ class PhotoSearch:
                 continue
             visited.add(real)
             subfolders[:] = sorted(name for name in subfolders if self.recursive and not name.startswith("."))
+            videos = sorted(name for name in files if _has_suffix(name, VIDEO_SUFFIXES))
+            if videos:
+                note(f"{parent}: passed over {some(videos)}; each is {IS_A_VIDEO}")
             prefix = "".join(f"{part}/" for part in folder.relative_to(top).parts)
             for name in photos_in(folder, files):
                 yield FoundPhoto(f"{parent}{os.sep}{name}", prefix + name)
@@ -90,7 +94,7 @@ def photos_in(folder: Path, names: Iterable[str] | None = None) -> list[str]:
     """
     if names is None:
         names = (path.name for path in folder.iterdir())
-    images = sorted(name for name in names if _is_image_name(name) and (folder / name).is_file())
+    images = sorted(name for name in names if _has_suffix(name, IMAGE_SUFFIXES) and (folder / name).is_file())
     drawings = _drawings_among(images, folder)
     if drawings:
         note(f"{folder}: no photo is taken from the drawings of an earlier command, {some(sorted(drawings))}")
@@ -102,9 +106,10 @@ def stem_of(name: str) -> str:
     return os.path.splitext(name)[0]  # noqa: PTH122
 
 
-def _is_image_name(name: str) -> bool:
+def _has_suffix(name: str, suffixes: Container[str]) -> bool:
+    """Hidden files have none: macOS leaves a `._photo.jpg` beside each photo on a foreign disk."""
     suffix = name.removeprefix(stem_of(name))
-    return suffix.lower() in IMAGE_SUFFIXES and not name.startswith(".")
+    return suffix.lower() in suffixes and not name.startswith(".")
 
 
 def _drawings_among(names: Iterable[str], folder: Path) -> set[str]:

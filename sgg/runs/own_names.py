@@ -28,7 +28,7 @@ def dataset_names(predictor: Predictor, vocabulary: Vocabulary, task: Task, embe
 
 def lacking_names(offered: Vocabulary, graphs: GraphSet, tasks: Sequence[Task]) -> list[str]:
     """The names in `graphs` that some of these tasks has to predict, and that are not among those `offered`."""
-    both = offered.extended(graphs.without_false_relations().used_vocabulary())
+    both = offered.extended(graphs.used_vocabulary())
     classes = () if set(tasks) == {"predcls"} else both.objects[len(offered.objects) :]
     return [*classes, *both.predicates[len(offered.predicates) :]]
 

@@ -59,3 +59,12 @@ def test_a_video_is_not_taken_for_a_graph_file(tmp_path):
 
     with pytest.raises(InputError, match="is a video"):
         read_dataset(tmp_path / "a.mp4")
+
+
+def test_predict_tells_of_the_videos_in_a_folder(cli, tmp_path):
+    (tmp_path / "gate.MOV").write_bytes(b"\0\0\0\x14ftypqt  ")
+
+    outcome = cli("predict", "starter", tmp_path)
+
+    assert "gate.MOV" in outcome.err
+    assert "video" in outcome.err.replace(str(tmp_path), "")
