@@ -162,10 +162,11 @@ def losses(found: Seen, wanted: Seen, queries: Tensor, layout: CellLayout) -> di
     shares = 0.8 * (theirs.salience / 1.5).softmax(dim=1) + 0.2 / theirs.salience.size(1)
     spread, centre = torch.std_mean(wanted.inner, dim=(1, 2), keepdim=True)
     inner, wanted_inner = ((one.inner - centre) / spread for one in (found, wanted))
+    embeddings = layout.embedding(found.cells)
+    wanted_embeddings = layout.embedding(wanted.cells)
     by_token = {
         "inner": 20 * (1 - cosine_similarity(inner, wanted_inner, dim=3)).mean(dim=0),
-        "embeddings": 10
-        * (1 - cosine_similarity(layout.embedding(found.cells), layout.embedding(wanted.cells), dim=2)),
+        "embeddings": 10 * (1 - cosine_similarity(embeddings, wanted_embeddings, dim=2)),
         "names": _divergence(ours.logits, theirs.logits),
         "salience": 0.5 * smooth_l1_loss(ours.salience, theirs.salience, reduction="none"),
         "boxes": 2 * generalized_box_iou_loss(ours.boxes, theirs.boxes),

@@ -35,7 +35,10 @@ def evaluate(
         typer.Option(help="SGCls, the default, is given the boxes; PredCls also the labels; SGDet neither."),
     ] = None,
     split: ScoredSplit = "test",
-    vocabulary: Annotated[NameSource, typer.Option(help="Whose names to choose among.")] = "run",
+    vocabulary: Annotated[
+        NameSource | None,
+        typer.Option(help="Whose names to choose among. By default the data's, if the run lacks some of them."),
+    ] = None,
     vectors: RunVectors = None,
     corruption: Annotated[str | None, typer.Option(metavar="NAME", help=options.CORRUPTION_HELP)] = None,
     severity: Annotated[int | None, typer.Option(min=1, max=5, help="Of the corruption; 5 if not given.")] = None,

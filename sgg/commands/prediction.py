@@ -73,12 +73,12 @@ def predict(
     from sgg import load
     from sgg.commands.inputs import model_inputs
     from sgg.devices import failing_together, launch
-    from sgg.prediction.job import Job
-    from sgg.prediction.journal import Journal
-    from sgg.prediction.outputs import Outputs
+    from sgg.prediction.command.job import Job
+    from sgg.prediction.command.journal import Journal
+    from sgg.prediction.command.outputs import Outputs
+    from sgg.prediction.command.sources import Sources
     from sgg.prediction.predicted import Request
     from sgg.prediction.ranking import Cut
-    from sgg.prediction.sources import Sources
     from sgg.settings.model_table import imported_model
 
     request = Request(Cut(top, unconstrained, threshold), features=features is not None)

@@ -60,11 +60,12 @@ def robustness(
         loaded = [(str(path), load(path, device=device, model=imported_model(model))) for path in runs]
         if not task and any(run.predictor.tasks == ("sgdet",) for _, run in loaded):
             plan = replace(plan, tasks=["sgdet"])
-        whole = require_images(load_for_scoring(data, split, images=images).require_split(split), "to corrupt")
+        dataset = load_for_scoring(data, split, images=images)
+        whole = require_images(dataset.require_split(split), "to corrupt")
         truth = unseen(whole, [run.fingerprints for _, run in loaded])
         if not truth.holds.any():
             raise InputError(f"{truth.source}: the {split} split has no relation to find")
-        study = Robustness(loaded, plan, Trials(truth, out / "matches"), seed)
+        study = Robustness(loaded, plan, Trials(truth, out / "matches"), dataset, seed)
         results = {"split": split, SEEN: len(whole) - len(truth), **study.measure()}
         write_report(out, study, results)
     print_results(results, main_tables(results), as_json=as_json)

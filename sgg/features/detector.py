@@ -49,6 +49,10 @@ class Detector(Pretrained):
         names = self.load(AutoConfig).id2label
         return [str(names.get(index)) for index in range(max(names) + 1)]
 
+    def require_loadable(self) -> None:
+        """Raise an `InputError` if its name is wrong."""
+        self._processor  # noqa: B018
+
     def runtime_on(self, device: torch.device) -> str:
         """Never bf16, whose boxes would be off by pixels."""
         return "tf32" if device.type == "cuda" and self.runtime != "fp32" else "fp32"

@@ -19,7 +19,8 @@ from perturb.corruptions import Corruption
 from perturb.degradations import Degradation
 
 _SETTLED_SECONDS = 3  # the coarsest file systems count time in steps of 2 s
-_digests: dict[str, tuple[tuple[int, ...], str]] = {}
+_MOST_DIGESTS = 2**18  # more photos than Visual Genome has; a service must not remember every file that it was sent
+_digests: dict[str, tuple[tuple[int, ...], str]] = {}  # by path: the file's status, and its digest
 
 
 class Photo(NamedTuple):
@@ -47,28 +48,34 @@ class Photo(NamedTuple):
     def key(self) -> str | None:
         """Equal for two files only if their pixels are. A picture in memory has none, unless it `recurs`."""
         if self.picture and self.recurs:
-            return f"{(image := self.read()).size} {hashlib.sha256(image.tobytes()).hexdigest()}"
+            image = self.read()
+            return f"{image.size} {hashlib.sha256(image.tobytes()).hexdigest()}"
         if self.picture or not self.path:
             return None
         try:
             content = _file_digest(self.path)
         except OSError as error:
             raise InputError(f"{self.path}: {error.strerror}") from None
-        return (
-            f"{content} {self.corruption.of_image(self.image_id).key(self.image_id)!r}" if self.corruption else content
-        )
+        if not self.corruption:
+            return content
+        damage = self.corruption.of_image(self.image_id).key(self.image_id)
+        return f"{content} {damage!r}"
 
 
 def _file_digest(path: str) -> str:
     """A file is read again only if its status has changed. That includes ctime, which no program can set back."""
     with Path(path).open("rb") as file:  # opening makes a network's file system refresh the status
-        now, status = time.time(), os.fstat(file.fileno())
+        now = time.time()
+        status = os.fstat(file.fileno())
         stamp = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        if (known := _digests.get(path)) and known[0] == stamp:
+        known = _digests.get(path)
+        if known and known[0] == stamp:
             return known[1]
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     # A fresh file may change again within the same tick. On Windows, ctime is the time of creation.
     if os.name == "posix" and now - status.st_ctime > _SETTLED_SECONDS:
+        if len(_digests) >= _MOST_DIGESTS:
+            _digests.clear()
         _digests[path] = stamp, digest
     return digest
 

@@ -52,7 +52,7 @@ def encoded_batches(
         objects = objects.clamp(min=MAX_PROPOSALS)
     batches = _batches(objects.tolist(), batch_size=batch_size, most_pairs=most_pairs, alone=alone)
     if "proposals" in also and photos:  # or a wrong name of a detector would be taken for a fault of each photo
-        source.encoder.detector.prepare(Image.new("RGB", (64, 64)))
+        source.encoder.detector.require_loadable()
 
     def encoded() -> Iterator[tuple[GraphSet, Any]]:
         fetch = partial(_fetch, source, also, photos, alone)

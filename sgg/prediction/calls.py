@@ -22,7 +22,7 @@ from graphs.support.console import note
 from sgg.features.photos import Photo
 from sgg.prediction.batches import DEFAULT_BATCH_SIZE
 from sgg.prediction.predicted import PredictedGraph, Predicts, Request
-from sgg.prediction.sources import chosen_task
+from sgg.prediction.tasks import chosen_task
 from sgg.settings.choices import Task
 
 ImageInput = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | np.ndarray | torch.Tensor

@@ -9,7 +9,9 @@ import torch
 from graphs.core.graph_set import GraphSet
 from graphs.core.vocabulary import UNLABELLED
 from graphs.errors import InputError
+from graphs.support.console import note
 from sgg.features.photos import Photo
+from sgg.settings.choices import Task
 
 
 class Given(NamedTuple):
@@ -51,3 +53,35 @@ class Given(NamedTuple):
                 raise InputError(
                     f"{graphs.place(row)}: names no image, so only predcls can be done, with every label given"
                 )
+
+
+def chosen_task(graphs: GraphSet, task: Task | None, *, tell: bool = True) -> Task:
+    """`task`, if the graphs have what it needs; without one, the task that uses all that they give."""
+    has_boxes = len(graphs.y) > 0
+    if task in ("predcls", "sgcls") and len(graphs) and not has_boxes:
+        raise InputError(f"{graphs.source} has no boxes, which {task} needs; without --task, they are detected")
+    if task == "predcls":
+        graphs.require_labels()
+    if task != "sgdet":
+        _require_unit_scores(graphs)
+    if task:
+        return task
+    if not has_boxes:
+        return "sgdet"
+    without_boxes = int((graphs.node_ptr.diff() == 0).sum())
+    if tell and without_boxes:
+        note(
+            f"{graphs.source}: {without_boxes} graphs have no boxes, and stay empty; --task sgdet detects in all images"
+        )
+    return "sgcls" if (graphs.y == UNLABELLED).all() else "predcls"
+
+
+def _require_unit_scores(graphs: GraphSet) -> None:
+    """A given score is a factor of the triplet scores. Only its owner knows whether 90 is per cent or a logit."""
+    too_high = (graphs.score > 1).nonzero()[:, 0]
+    if len(too_high):
+        node = int(too_high[0])
+        raise InputError(
+            f"{graphs.place(int(graphs.node_graph[node]))}: a box has the score {float(graphs.score[node]):g}, "
+            "but scores must lie between 0 and 1; divide percentages by 100"
+        )

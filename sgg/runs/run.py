@@ -35,9 +35,9 @@ from sgg.prediction.calls import ImageInput, predict_images
 from sgg.prediction.predicted import PredictedGraph, Request
 from sgg.prediction.predictor import Predictor
 from sgg.prediction.ranking import DEFAULT_TOP, Cut, Prediction
-from sgg.prediction.sources import chosen_task
 from sgg.prediction.stream import stream
 from sgg.prediction.sure import DEFAULT_THRESHOLD
+from sgg.prediction.tasks import chosen_task
 from sgg.runs.folder import RunFolder
 from sgg.runs.own_names import dataset_names, lacking_names, user_names
 from sgg.runs.tensors import rebuilt

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from graphs.core.graph_set import GraphSet
 from graphs.support.console import note
 from perturb.corruptions import GROUPS, NAMES, SEVERITIES, Corruption
 from perturb.oracle import UPPER_BOUND
@@ -50,23 +51,34 @@ class Robustness:
     runs: Sequence[tuple[str, Run]]  # with their names
     plan: Plan
     trials: Trials
+    dataset: GraphSet  # with all its splits, for `Run.for_dataset`
     seed: int = 0
 
     def measure(self) -> dict[str, Any]:
-        runs, plan = [run for _, run in self.runs], self.plan
-        for run in {run.vocabulary: run for run in runs}.values():
-            run.note_lacking_names(self.trials.truth, plan.tasks)
+        plan = self.plan
+        for (_, task), run in self._with_names.items():
+            run.note_lacking_names(self.trials.truth, [task])
         self.trials.complete(
-            Trial(run, task, corruption) for corruption in (None, *plan.measured) for run in runs for task in plan.tasks
+            self._trial(run, task, corruption)
+            for corruption in (None, *plan.measured)
+            for run, task in self._with_names
         )
-        if len(runs) > 1:
+        if len(self.runs) > 1:
             note("Drawing the bootstrap intervals")
         averaged = [{"name": corruption.name, "severity": corruption.severity} for corruption in plan.averaged]
         return {"seed": self.seed, "averaged": averaged, "runs": [self._of_run(*entry) for entry in self.runs]}
 
+    @cached_property
+    def _with_names(self) -> dict[tuple[Run, Task], Run]:
+        """Each run with the names that `evaluate` would have it choose among."""
+        return {(run, task): run.for_dataset(self.dataset, task) for _, run in self.runs for task in self.plan.tasks}
+
+    def _trial(self, run: Run, task: Task, corruption: Corruption | None) -> Trial:
+        return Trial(self._with_names[run, task], task, corruption)
+
     def _of_run(self, name: str, run: Run) -> dict[str, Any]:
         scores = {
-            corruption: {task: self._scores(Trial(run, task, corruption)) for task in self.plan.tasks}
+            corruption: {task: self._scores(self._trial(run, task, corruption)) for task in self.plan.tasks}
             for corruption in (None, *self.plan.measured)
         }
 
@@ -101,12 +113,12 @@ class Robustness:
             return None
         gains: dict[str, Any] = {task: {} for task in self.plan.tasks}
         for task, key in ((task, key) for task in self.plan.tasks for key in COMPARED):
-            hits, base = (
-                self.trials.hits([Trial(one, task, item) for item in corruptions], key) for one in (run, first)
-            )
+            hits = self.trials.hits([self._trial(run, task, item) for item in corruptions], key)
+            base = self.trials.hits([self._trial(first, task, item) for item in corruptions], key)
             bootstrap = self._bootstraps[key.startswith("m")]
             points, *interval = bootstrap.difference({0: hits}, {0: base})
-            relative = 100 * points / level if (level := bootstrap.recall(base).item()) else None
+            level = bootstrap.recall(base).item()
+            relative = 100 * points / level if level else None
             gains[task][key] = {"points": points, "interval": interval, "relative": relative}
         return gains
 

@@ -101,7 +101,7 @@ def test_the_script_prints_predict_s_graph_without_torch(exported, open_run, pho
 
 
 def test_chosen_names_are_baked_in_and_stay_data(open_run, toy_vectors, photo, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("sgg.data.names._LOOKALIKE", -1)  # so that "pup" has a synonym
+    monkeypatch.setattr("sgg.data.synonyms._LOOKALIKE", -1)  # so that "pup" has a synonym
     run = sgg.load(open_run, vectors=str(toy_vectors))
     names = {
         "classes": [ODD_NAME, "pup", run.vocabulary.objects[3]],

@@ -14,9 +14,9 @@ from PIL import Image
 import sgg
 from graphs import read_graphs
 from graphs.support.files import PLACERS
-from sgg.prediction import job
-from sgg.prediction.outputs import Outputs
-from sgg.prediction.sources import Sources
+from sgg.prediction.command import job
+from sgg.prediction.command.outputs import Outputs
+from sgg.prediction.command.sources import Sources
 
 RUN = Path(sgg.__file__).parents[1] / "run.py"
 IDS = ["a", "b", "2023/a", "2023/may/c", "2024/d"]

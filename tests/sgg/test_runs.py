@@ -75,7 +75,7 @@ def test_a_label_that_the_run_never_saw_is_missed_unless_it_is_given(run, toy, c
 
     assert (named["all"]["ngR@100"], named["zero_shot"]["relations"]) == (0, len(line["relations"]))
     assert given["all"]["ngR@100"] > 0
-    assert "never saw 'unicorn'" in capsys.readouterr().err
+    assert "cannot say 'unicorn'" in capsys.readouterr().err
 
 
 def test_one_image_gives_back_the_user_s_boxes_and_labels(run, toy):

@@ -20,7 +20,7 @@ from graphs.core.records import to_records
 from graphs.drawing.figures import Drawing
 from graphs.drawing.looks import object_names, relation_arrow
 from graphs.drawing.marks import edges_in_order
-from sgg.prediction.outputs import print_sure
+from sgg.prediction.command.outputs import print_sure
 from sgg.prediction.predicted import PredictedGraph, _Rule
 from sgg.prediction.predictor import Predictor
 from sgg.prediction.sure import sure_graph

@@ -106,7 +106,7 @@ def test_edge_losses_worked_by_hand(loss, targets, expected, full_run):
     network.settings = network.settings.updated({"loss": loss})
     graphs = from_records([scene("aa", [])]).with_pairs(torch.tensor([[0, 1, 0], [1, 0, 1]]), torch.tensor(targets) - 1)
     undecided = Logits(torch.tensor([[0.0, 0, 0, 0], [0, 9, 9, 9]]), torch.zeros(3, 2))
-    output = Output(torch.tensor([[0.0, 0, 0, 0], [99, 0, 0, 0]]), None, undecided)
+    output = Output(torch.tensor([[0.0, 0, 0, 0], [99, 0, 0, 0]]), None, undecided, for_losses={})
 
     terms = network.losses(
         output,
@@ -122,7 +122,7 @@ def test_a_term_is_one_mean_over_the_real_graphs_and_one_over_the_fakes():
     step = SimpleNamespace(fabric=SimpleNamespace(world_size=1))
     losses = {"own": Term(torch.tensor([1.0, 3, 10, 30]), torch.tensor([1.0, 1, 0, 4])), "plain": torch.tensor(7.0)}
 
-    assert JointStep._means(step, losses, images=2) == {"own": 2, "fake_own": 10, "plain": 7}
+    assert JointStep._means(step, losses, real_graphs=2) == {"own": 2, "fake_own": 10, "plain": 7}
 
 
 def test_sampled_pairs_are_distinct_and_keep_to_their_limits():

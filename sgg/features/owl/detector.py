@@ -107,6 +107,10 @@ class OpenDetector(Pretrained):
             cache.put(key, weights)
         return Heads(weights).eval().requires_grad_(False)
 
+    def require_loadable(self) -> None:
+        """Raise an `InputError` if its name is wrong."""
+        self.config  # noqa: B018
+
     def runtime_on(self, device: torch.device) -> str:
         if device.type == "cpu" and self.runtime in ("auto", "int8"):
             return int8_runtime()

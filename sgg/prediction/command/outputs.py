@@ -15,8 +15,8 @@ from graphs.images.reading import IMAGE_SUFFIXES
 from graphs.support.console import note, print_table, results
 from graphs.support.file_names import safe_stems
 from graphs.support.files import atomic, relative_path
-from sgg.prediction.feature_file import write_features
-from sgg.prediction.journal import Entry, Journal
+from sgg.prediction.command.feature_file import write_features
+from sgg.prediction.command.journal import Entry, Journal
 from sgg.prediction.predicted import PredictedGraph
 from sgg.prediction.sure import SURE_OBJECT
 

@@ -8,14 +8,12 @@ from pathlib import Path
 
 from graphs.core.graph_set import GraphSet
 from graphs.core.records import from_records
-from graphs.core.vocabulary import UNLABELLED
 from graphs.datasets.graph_file import read_graphs
 from graphs.datasets.loading import GRAPH_FILE, dataset_files, is_dataset, load_dataset, read_dataset
 from graphs.errors import InputError
 from graphs.images.folders import FoundPhoto, PhotoSearch, photos_in, stem_of
 from graphs.support.console import note, some
 from graphs.support.record import Record
-from sgg.settings.choices import Task
 
 _BYTES_SEARCHED_FOR_SCORES = 2**20
 
@@ -80,38 +78,6 @@ class Sources:
         yield from self.annotations
         for part in self.parts:
             yield from (path for path in part.image_path if path)
-
-
-def chosen_task(graphs: GraphSet, task: Task | None, *, tell: bool = True) -> Task:
-    """`task`, if the graphs have what it needs; without one, the task that uses all that they give."""
-    has_boxes = len(graphs.y) > 0
-    if task in ("predcls", "sgcls") and len(graphs) and not has_boxes:
-        raise InputError(f"{graphs.source} has no boxes, which {task} needs; without --task, they are detected")
-    if task == "predcls":
-        graphs.require_labels()
-    if task != "sgdet":
-        _require_unit_scores(graphs)
-    if task:
-        return task
-    if not has_boxes:
-        return "sgdet"
-    without_boxes = int((graphs.node_ptr.diff() == 0).sum())
-    if tell and without_boxes:
-        note(
-            f"{graphs.source}: {without_boxes} graphs have no boxes, and stay empty; --task sgdet detects in all images"
-        )
-    return "sgcls" if (graphs.y == UNLABELLED).all() else "predcls"
-
-
-def _require_unit_scores(graphs: GraphSet) -> None:
-    """A given score is a factor of the triplet scores. Only its owner knows whether 90 is per cent or a logit."""
-    too_high = (graphs.score > 1).nonzero()[:, 0]
-    if len(too_high):
-        node = int(too_high[0])
-        raise InputError(
-            f"{graphs.place(int(graphs.node_graph[node]))}: a box has the score {float(graphs.score[node]):g}, "
-            "but scores must lie between 0 and 1; divide percentages by 100"
-        )
 
 
 def _dataset(path: Path, *, split: str | None, images: Path | None) -> GraphSet:

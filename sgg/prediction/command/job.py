@@ -17,10 +17,11 @@ from graphs.core.records import to_records
 from graphs.images.reading import sized_images
 from graphs.support.console import note, notes, progress, some
 from sgg.devices import failing_together
-from sgg.prediction.journal import Entry, Journal
-from sgg.prediction.outputs import Outputs
+from sgg.prediction.command.journal import Entry, Journal
+from sgg.prediction.command.outputs import Outputs
+from sgg.prediction.command.sources import Sources
 from sgg.prediction.predicted import PredictedGraph, Predicts, Request
-from sgg.prediction.sources import Sources, chosen_task
+from sgg.prediction.tasks import chosen_task
 from sgg.settings.choices import Task
 
 if TYPE_CHECKING:
