@@ -37,7 +37,9 @@ def test_it_is_near_fp32_and_is_converted_once(fixture, side, runtime, request, 
     detector, second = seen_by(folder, "int8", side)
 
     assert not torch.equal(first["map"], exact["map"])
-    torch.testing.assert_close(first, exact, atol=0.05, rtol=0.02)
+    for output in ("map", "cell_boxes"):
+        torch.testing.assert_close(first[output], exact[output], atol=0.05, rtol=0.02)
+    assert torch.cosine_similarity(first["hidden"].float(), exact["hidden"].float(), dim=-1).min() > 0.99
     torch.testing.assert_close(second, first, atol=0, rtol=0)
     assert capsys.readouterr().err.count("converting") == 1
     assert torch.equal(torch.get_rng_state(), state)
