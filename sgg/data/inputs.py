@@ -26,10 +26,10 @@ class Inputs(Data):
     It holds nothing that the task has to predict. `Inputs.of` makes it from graphs, without pixels, so that a loader
     worker can do that. `with_maps` then adds what the encoder made of the photos.
 
-    A photo that is padded to a square covers only a part of its map, which is why a box stands here twice.
+    A photo that is padded to a square covers only a part of its map, so there are `unit_boxes` and `map_boxes`.
     """
 
-    has_photo: Tensor  # [B]
+    has_photo: Tensor  # [B] the graph has a map, which in training may be a fake one
     map_extent: Tensor  # [B, 2] the share of the map's width and height that is not padding
     feature_map: Tensor  # [P, C, H, W], real or fake
     cell_boxes: Tensor  # [P, 5, H, W] each cell's box and salience; no channels without an open-vocabulary detector
@@ -112,6 +112,7 @@ class Inputs(Data):
 
     @property
     def plan(self) -> Plan:
+        """Indices that many layers need, computed once: all pairs, and the graphs and objects that have a photo."""
         plan = getattr(self, "_plan", None)
         if plan is None:
             plan = self._plan = Plan.of(self)

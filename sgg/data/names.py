@@ -18,8 +18,9 @@ Embed = Callable[[Sequence[str]], Tensor]  # names to their unit word vectors [n
 MOST_NAMES = 10_000
 # A list whose classes take part in this share of the training relations is treated as the run's own vocabulary.
 _NEARLY_ALL = 0.9
-# The prior of every class in any other list. More finds more things, absent ones too: see experiments/short_lists.py.
-_ASKED_FOR = 1.5
+# The prior of every class in any other list. Raising it gives more detections, and more false ones.
+# experiments/short_lists.py counts both.
+_SHORT_LIST_PRIOR = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +35,10 @@ class Names:
         offered: [C] which classes it may predict.
         prior: [C] a bonus on each class's logit: the log of how much more often than a typical class it has a relation.
         has_correction: [C] the classes to which the token head applies what it has learned from the training photos.
-        predicate_mix: [trained predicates, P] as in predicate_mix.py. None if the predicates are the run's own.
+        predicate_mix: [trained predicates, P] how much of each trained predicate's probability goes to each offered
+            one. It is None if the predicates are the run's own.
         is_narrowed: A user's list has left out many of the classes that the run was trained on.
-        synonyms: What the classes of such a list borrow from the run's own.
+        synonyms: The classes of such a list borrow the logits and word vectors of the run's own synonyms.
     """
 
     vocabulary: Vocabulary
@@ -50,7 +52,7 @@ class Names:
 
     @classmethod
     def of(cls, knowledge: Knowledge) -> "Names":
-        """The run's own names. Classes that only its parents had can be read, but are not offered."""
+        """The run's own names. Classes that only the runs before it had (`--from`) can be read, but are not offered."""
         offered = torch.arange(len(knowledge.vectors)) < len(knowledge.own.objects)
         return cls(
             vocabulary=Vocabulary(knowledge.vocabulary.objects, knowledge.own.predicates),
@@ -89,7 +91,7 @@ class Names:
         return replace(
             names,
             offered=offered,
-            prior=torch.full_like(names.prior, _ASKED_FOR),
+            prior=torch.full_like(names.prior, _SHORT_LIST_PRIOR),
             has_correction=torch.zeros_like(names.has_correction),
             is_narrowed=True,
         )
@@ -100,7 +102,7 @@ class Names:
         return replace(self, vectors=synonyms.blend_vectors(self.vectors), synonyms=synonyms)
 
     def with_predicates(self, predicates: Sequence[str], knowledge: Knowledge) -> "Names":
-        """These names, offering those of `predicates` that the run can say truthfully. A note names the others."""
+        """These names, offering those of `predicates` that follow from trained ones. A note names the others."""
         mix = truthful_mix(knowledge.vocabulary.predicates, predicates)
         is_understood = mix.any(dim=0)
         understood = [name for name, is_it in zip(predicates, is_understood, strict=True) if is_it]
@@ -118,7 +120,7 @@ class Names:
     def with_guessed_predicates(
         self, predicates: Sequence[str], knowledge: Knowledge, embed: Embed, substitutes: Substitutes
     ) -> "Names":
-        """These names, offering all of a dataset's `predicates`. This is for measuring recall: see `scoring_mix`."""
+        """These names, offering all of a dataset's `predicates`. For recall, new ones go by similar word vectors."""
         rows = positions(predicates, knowledge.vocabulary.predicates)
         vectors = knowledge.predicate_vectors[rows]
         is_new = rows == UNLABELLED
@@ -160,7 +162,7 @@ def checked_names(given: Iterable[str], kind: str) -> tuple[str, ...]:
 
 
 def _class_prior(knowledge: Knowledge, offered: Tensor) -> Tensor:
-    """[C] log n − (the mean log n of a relation's end), where n − 1 training relations have an end in the class."""
+    """[C] log n minus its n-weighted mean, where n is 1 + how often the class is a subject or an object in training."""
     counts = knowledge.train_counts
     classes_at_ends = counts.triplets[:, [0, 2]].flatten()
     uses = 1 + torch.bincount(classes_at_ends, counts.counts.repeat_interleave(2), minlength=len(offered)).float()

@@ -41,7 +41,7 @@ def sample_pairs(
     A background pair has the `edge_type` `NO_PREDICATE`. The limits hold for the whole batch, not for each graph.
 
     Args:
-        budget: The most pairs, as a number for each image.
+        budget: The batch gets at most so many pairs, times its number of graphs.
         background_ratio: The most background pairs for each annotated one.
         also_related: [2, L] further pairs that must not be drawn as background.
     """
@@ -85,7 +85,7 @@ def _one_relation_per_pair(graphs: GraphSet, generator: torch.Generator) -> Tens
 
 
 def _unrelated_pairs(graphs: GraphSet, also_related: Tensor | None) -> Tensor:
-    """[2, U] the pairs of labelled objects that have no relation. An unlabelled one is a detection of nothing."""
+    """[2, U] the pairs of labelled objects that have no relation. An unlabelled one is a proposal that missed."""
     related = graphs.edge_index if also_related is None else torch.cat([graphs.edge_index, also_related], dim=1)
     pairs = all_pairs(graphs.node_ptr)
     is_related = torch.isin(_keys(pairs, graphs), _keys(related, graphs))

@@ -40,11 +40,11 @@ class Targets(Data):
     | background                        | `BACKGROUND`  | False         | `BACKGROUND`          |
     | an annotated pair, turned round   | `BACKGROUND`  | True          | 1 + p                 |
 
-    Only a model that `learns_reverses` gets the third kind. The usual predicate loss passes over those pairs.
+    Only a model that `learns_reverses` gets the third kind. `TwoStage.losses` zeroes their predicate loss.
     """
 
-    y: Tensor  # [N] true labels; `UNLABELLED` for a detection of nothing
-    node_weight: Tensor  # [N] how much each object counts in a loss; 0 for a detection of nothing
+    y: Tensor  # [N] true labels; `UNLABELLED` for a proposal that matches no annotated object
+    node_weight: Tensor  # [N] how much each object counts in a loss; 0 for such a proposal
     unit_boxes: Tensor  # [N, 4] in fractions of the photo
     has_relation: Tensor  # [N] the object is an end of an annotated pair
     edge_index: Tensor  # [2, E]
@@ -97,7 +97,7 @@ class Targets(Data):
             by_graph={
                 "known_classes": known_classes,
                 "known_predicates": known_predicates,
-                "is_real": torch.arange(len(graphs)) < (real or len(graphs)),
+                "is_real": torch.arange(len(graphs)) < (len(graphs) if real is None else real),
             },
         )
 
@@ -113,7 +113,8 @@ class Targets(Data):
     def predicate_losses(self, logits: Tensor, predicates: Tensor | None = None) -> Tensor:
         """[E] the cross-entropy of `logits` [E, 1 + predicates], against `self.predicates` unless others are given.
 
-        It is taken among the predicates that each pair's dataset annotates, so background denies no other.
+        It is taken among the predicates that each pair's dataset annotates. So a background pair is no evidence
+        against a predicate that its dataset never uses.
         """
         logits = logits.float().masked_fill(~self.known_predicates[self._graph_of_pair], IMPOSSIBLE)
         return cross_entropy(logits, self.predicates if predicates is None else predicates, reduction="none")

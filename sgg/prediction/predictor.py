@@ -25,7 +25,7 @@ from sgg.prediction.ranking import Prediction
 from sgg.prediction.tasks import Given
 from sgg.settings.choices import Debias, Task
 
-_FREQUENCY_SLOPE = 18  # on Visual Genome, this gives the weights of the authors' code
+_FREQUENCY_SLOPE = 18  # with it, Visual Genome gets the weights that the code of Knyazev et al. gives it
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +34,12 @@ class Predictor:
 
     Attributes:
         source: The encoder, behind its cache.
-        reweight: x of Knyazev et al., appendix B.4. Each predicate's probability is divided by its frequency to the x.
+        reweight: x of Knyazev et al., appendix B.4. Each predicate's probability is divided by
+            (1 + 18 · its share of the training relations)^x.
         debias: Subtract the logits of a counterfactual pass (Tang et al., 2020).
         chosen_names: A user's or a dataset's names to choose among, in place of the run's own.
-        embed: Gives the word vectors of given labels that the run does not know. An object whose label gets zeros, as
-            all do without `embed`, is related as whatever it looks like.
+        embed: Gives the word vectors of given labels that the run does not know. A label without a vector is
+            hidden from the network, which then names that object from the photo, and relates it under that name.
         favour_unseen: The factor on the odds of a triplet that training never showed.
     """
 
@@ -107,7 +108,7 @@ class Predictor:
             )
 
     def given(self, task: Task) -> Given:
-        """Where the objects of this task come from."""
+        """Where this task's boxes come from: the graphs, a closed detector, or the network, which reads OWL's cells."""
         if task != "sgdet":
             return Given(boxes="graphs", labels=task == "predcls")
         takes_proposals = self.encoder.yields("proposals") and not self.network.declared.finds_boxes
@@ -124,7 +125,7 @@ class Predictor:
 
     @cached_property
     def names_to_find(self) -> Names:
-        """`names`, for bare photos. There, the classes of a user's short list borrow from their synonyms."""
+        """`names`, for finding boxes. There, the classes of a user's short list borrow their synonyms' logits."""
         detector = self.encoder.open_detector
         if detector is None or not self.names.is_narrowed:
             return self.names
@@ -172,7 +173,7 @@ class Predictor:
 
     @cached_property
     def _log_weights(self) -> Tensor:
-        """[1 + predicates] `reweight` · log(1 + 18 · each predicate's share of training). "No relation" has 0."""
+        """[1 + predicates] what `reweight` takes off the logits. "No relation" loses nothing."""
         counts = self.knowledge.train_counts
         columns = 1 + len(self.knowledge.vocabulary.predicates)
         uses = torch.bincount(counts.triplets[:, 1] + 1, counts.counts.float(), minlength=columns)

@@ -35,8 +35,8 @@ SAME_PLACE_IOU = 0.6
 
 # An image shows the same three names at most this often. A shelf of twenty books gives two lines of "book on shelf".
 MAX_EQUAL_TRIPLETS = 2
-# A detection's further relations to larger things need this share of the score of its best one.
-# The rider's glove is not also "of" her horse.
+# The relations of detections are grouped by their smaller box, and need this share of their group's best score.
+# So the rider's glove is not also "of" her horse.
 MIN_SHARE_OF_BEST_SCORE = 0.4
 
 
@@ -190,9 +190,9 @@ def _sift_detections(graphs: GraphSet) -> tuple[Tensor, dict[int, list[int]]]:
 
     in_same_place = defaultdict(list)
     for detections in ranked.split(counts.tolist()):
-        # All P pairs of one image's detections, as (better, worse), in the order of the better one.
-        pairs = detections[torch.triu_indices(len(detections), len(detections), offset=1)].T  # [P, 2]
-        better_boxes, worse_boxes = graphs.boxes[pairs.T]  # [P, 4] each
+        # All K pairs of one image's detections, as (better, worse), in the order of the better one.
+        pairs = detections[torch.triu_indices(len(detections), len(detections), offset=1)].T  # [K, 2]
+        better_boxes, worse_boxes = graphs.boxes[pairs.T]  # [K, 4] each
         ious = iou(better_boxes, worse_boxes)
         for better, worse in pairs[ious >= SAME_PLACE_IOU].tolist():
             in_same_place[better].append(worse)
@@ -201,7 +201,7 @@ def _sift_detections(graphs: GraphSet) -> tuple[Tensor, dict[int, list[int]]]:
         smaller_area = torch.minimum(area(better_boxes), area(worse_boxes))
         is_inside = overlap(better_boxes, worse_boxes) > DUPLICATE_SHARE_INSIDE * smaller_area
         has_same_name = graphs.y[pairs[:, 0]] == graphs.y[pairs[:, 1]]
-        is_duplicate = (ious >= DUPLICATE_IOU) | (is_inside & has_same_name)  # [P]
+        is_duplicate = (ious >= DUPLICATE_IOU) | (is_inside & has_same_name)  # [K]
 
         # As in non-maximum suppression, a detection that was dropped drops no other.
         dropped: set[int] = set()

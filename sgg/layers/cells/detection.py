@@ -14,8 +14,8 @@ PRIOR_WEIGHT = 0.35  # of a class's prior, beside the detector's logit
 SUPPRESSING_IOU = 0.4  # from this overlap on, two boxes of one class are one object
 _MOST_CANDIDATES = 1000  # (cell, class) entries of one map that enter the suppression
 _SURVIVORS_PER_DETECTION = 4  # so many times more candidates are scored than are kept, as the score reorders them
-_LEVEL_CELLS = 32
-_LOWEST_LEVEL = -3.5  # or a blank photo's faint logits would count as high for it
+_LEVEL_CELLS = 32  # a map's level is the mean salience of so many of its most salient cells
+_LOWEST_LEVEL = -3.5  # the level is subtracted, so without this floor a blank photo's detections would get a bonus
 
 # A logistic regression of "is an annotated object" on GQA's training photos. experiments/detection_score.py fits it.
 LOGIT_WEIGHT = 1.9

@@ -27,7 +27,7 @@ class CellScores(NamedTuple):
         """Score the encoder's `maps` [P, C, H, W] and `cell_boxes` [P, 5, H, W] for the `queries` [classes, D]."""
         cells = maps.flatten(2).mT  # [P, T, C]
         boxes, common_salience = cell_boxes.flatten(2).mT.split([4, 1], dim=2)
-        logits = layout.name_logits(cells, queries, exact=False)
+        logits = layout.name_logits(cells, queries, exact=False)  # in training, bf16 is good enough for all cells
         return cls(boxes, logits, logits.amax(dim=2).maximum(common_salience[..., 0]))
 
     def first(self, maps: int) -> "CellScores":

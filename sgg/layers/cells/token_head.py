@@ -13,14 +13,15 @@ from sgg.layers.naming import among_known
 
 SHARPNESS = 2  # the inverse temperature of the softmax over the detector's logits
 _CORRECTION_SCALE = 0.08  # slows the corrections down; at the network's own rate they overfit a few hundred photos
-_FEATURE_LENGTH = 16  # of each part of a cell as the layers read it, so that its entries are near 1
+_FEATURE_NORM = 16  # of each part of a cell as the layers read it, so that its entries are near 1
 _GEOMETRY_SCALE = 3  # or a box's seven numbers would be lost beside the embedding's hundreds
 
 
 class TokenHead(nn.Module):
     """Corrects the detector's scores, by what the training photos show. It starts at zero, which changes nothing.
 
-    For a box with the matched cell x (see `CellScores.matched_cells`), and a class c with the query q_c:
+    A cell is what the detector's class head makes of one of its tokens. Let x be a box's matched cell (see
+    `CellScores.matched_cells`), scaled to the norm 16. For a class c with the query q_c:
 
         correction(c) = 0.08 · (W x) · (q_c − mean q)
 
@@ -46,7 +47,8 @@ class TokenHead(nn.Module):
     def forward(self, cells: Tensor, queries: Tensor, names: Names) -> tuple[Tensor, Tensor]:
         """logit(c) = 2 · (the detector's logit(c) + 0.35 · prior(c)) + correction(c)
 
-        `among_known` applies the correction, so that it only reorders the classes that have one.
+        `among_known` applies the correction, and then shifts the corrected classes so that their best logit is as
+        high as before. So it reorders them, and never changes whether a class without a correction wins.
 
         Shapes:
             - input: matched `cells [N, C]`, `queries [classes, D]`
@@ -66,16 +68,16 @@ class TokenHead(nn.Module):
             - output: `[K]`
         """
         by_class = (self._shift(cells) * _centred_queries(queries, names)[found.labels]).sum(dim=1)
-        embedding = _FEATURE_LENGTH * normalize(self.layout.embedding(cells))
+        embedding = _FEATURE_NORM * normalize(self.layout.embedding(cells))
         features = torch.cat([embedding, _GEOMETRY_SCALE * box_geometry(found.boxes)], dim=1)
         by_looks = _CORRECTION_SCALE * self.finding(features)[:, 0] * names.has_correction[found.labels]
         return found.logits + by_class + by_looks
 
     def _shift(self, cells: Tensor) -> Tensor:
-        """[N, D] 0.08 · W x. A run without a training photo has no weights for another backbone's channels."""
+        """[N, D] 0.08 · W x. The slice is empty for a run without a training photo, whose `other_channels` is 0."""
         embedding = normalize(self.layout.embedding(cells))
         others = normalize(self.layout.other_channels(cells)[:, : self.other_channels])
-        return _CORRECTION_SCALE * self.naming(_FEATURE_LENGTH * torch.cat([embedding, others], dim=1))
+        return _CORRECTION_SCALE * self.naming(_FEATURE_NORM * torch.cat([embedding, others], dim=1))
 
 
 def _centred_queries(queries: Tensor, names: Names) -> Tensor:

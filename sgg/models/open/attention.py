@@ -24,7 +24,7 @@ class PairAttention(MessagePassing):
     Each of the `HEADS` has its own score, and weighs its own slice of the message.
 
     Shapes:
-        - input: `messages [A, MESSAGE_WIDTH]`, `scores [A, HEADS]`, `edge_index [2, A]` with j above i
+        - input: `messages [A, MESSAGE_WIDTH]`, `scores [A, HEADS]`, `edge_index [2, A]` of senders j and receivers i
         - output: the sums `[N, MESSAGE_WIDTH]`, and the attention `[A, HEADS]`
     """
 

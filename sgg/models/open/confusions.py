@@ -44,6 +44,6 @@ class PredicateConfusions(FromTrainingData):
         self.counts *= _KEPT_AFTER_EPOCH
 
     def substitutes(self) -> Substitutes:
-        """The K predicates, and `[K, K]` the shares of the others among what the model says in place of each."""
+        """The K predicates, and `[K, K]` how the model's mistakes on each divide among the others."""
         mistakes = self.counts.cpu().clone().fill_diagonal_(0)
         return Substitutes(self.predicates.cpu(), normalize(mistakes, p=1))

@@ -20,9 +20,10 @@ LAYOUT_WIDTH = PLACEMENT_WIDTH + RELATIVE_OVERLAP_WIDTH + 1  # with one column f
 
 BOX_NOISE = 0.05  # the standard deviation of a border's shift in training, as a share of the box's side
 
-# The first two magnify small distances, and `asinh` then compresses the large ones.
+# These two scales magnify small distances, and `asinh` then compresses the large ones.
 _BORDER_OFFSET_SCALE = 10
 _OVERLAP_SCALE = 2
+
 _SAME_CLASS_VALUE = 2.0  # what the last column of a layout holds for two objects of one class
 
 
@@ -73,7 +74,8 @@ def pair_placements(boxes: Tensor, pairs: Tensor) -> Tensor:
 def pair_layouts(geometry: SceneGeometry, labels: Tensor, *, num_classes: int) -> Tensor:
     """Add to each pair's placement what depends on the labels.
 
-    A layout is the placement, the pair's `relative_overlaps`, and whether its two ends have the same class.
+    A layout is the placement, whether the pair's two ends have the same class, and its `relative_overlaps`. Those
+    compare its IoU with the best IoU that either end has with any other object, and with one of the same class.
 
     Shapes:
         - input: `labels [N]`

@@ -28,7 +28,7 @@ from sgg.networks.relation_model import Logits, RelationModel
 from sgg.settings.settings import Settings
 
 _INITIAL_CONTEXT_WEIGHT = 0.3
-_DEGRADED_SHARE = 0.2  # of the steps read a photo's degraded copy; twice as many cost recall on clean validation photos
+_DEGRADED_SHARE = 0.2  # how often a degraded copy replaces a photo; at 0.4, recall on clean validation photos fell
 _UNUSED_SETTINGS = (
     "object_layers",
     "edge_layers",
@@ -64,7 +64,7 @@ class OpenModel(RelationModel):
     # `sgg.networks.interface.Model` explains these.
     reads_names = True
     learns_reverses = True
-    settles = True
+    settles = True  # its last epochs are its best
     exports = True
 
     def __init__(self, settings: Settings, knowledge: Knowledge) -> None:
@@ -85,6 +85,7 @@ class OpenModel(RelationModel):
         self.relatedness = Relatedness(node_width, pair_width)
         self.object_context = ObjectContext(node_width)
         self.confusions = PredicateConfusions(frequencies)
+        # The two widths in the settings are those of the region features, and not the widths above.
         self.visual_residual = VisualResidual(
             settings.node_width, settings.edge_width, pair_width, dropout=settings.feature_dropout, lee=settings.lee
         )
@@ -98,24 +99,24 @@ class OpenModel(RelationModel):
         # 2. Name the objects. A label that the task gives is kept.
         object_logits, context_logits = self._classify_objects(graph, geometry, class_embeddings)
         labels = final_labels(graph, object_logits)  # [N]
-        names = self._embed_labels(graph, labels, class_embeddings)  # [N, node_width]
+        label_embeddings = self._embed_labels(graph, labels, class_embeddings)  # [N, node_width]
 
         # 3. Describe each pair by its names, its layout and the photo.
         layouts = pair_layouts(geometry, labels, num_classes=len(class_embeddings))  # [A, LAYOUT_WIDTH]
         rows = graph.plan.row_of_pair  # [E] where the pairs to classify stand among all pairs
-        pair_embeddings = self.pair_embedding(names, layouts[rows], graph.edge_index)
+        pair_embeddings = self.pair_embedding(label_embeddings, layouts[rows], graph.edge_index)
         pair_embeddings = self.visual_residual(pair_embeddings, graph)
         pair_features = self.pair_mlp(pair_embeddings)  # [E, pair_width]
 
         # 4. Ask whether each pair is related, and by which predicate.
-        nodes = names + self.box_embedding(geometry.box_features)
+        nodes = label_embeddings + self.box_embedding(geometry.box_features)
         related_logits = self.relatedness(pair_features, nodes, layouts, geometry.all_pairs, rows)  # [E, 1]
         predicate_logits = _joint_logits(related_logits, self.predicate_classifier(pair_features))
 
         # 5. In training, give `losses` what it needs.
         inner = {}
         if self.training:
-            # With the classes' log frequencies added, the context need not learn which classes are common.
+            # With the classes' prior added, the context need not learn which classes are common.
             inner["context_logits"] = context_logits + graph.names.prior
             inner["reverse_logits"] = self.reverse_classifier(pair_features)
         return Logits(object_logits, predicate_logits, pair_features, inner=inner)
@@ -143,7 +144,7 @@ class OpenModel(RelationModel):
         return class_embeddings[labels]
 
     def losses(self, logits: Logits, graph: Inputs, targets: Targets) -> Losses:
-        """Two cross-entropies, beside those on objects and predicates that every model has.
+        """Two cross-entropies, beside those on objects and predicates that every model has. The keys name them in logs.
 
         - `backwards`: For each annotated "man riding horse", training also shows the pair (horse, man), from whose
           features `reverse_classifier` must tell "riding". This helps most with unseen compositions.

@@ -6,7 +6,9 @@ from torch.nn.functional import normalize
 
 from sgg.fast import Linear
 
-NAME_NOISE = 0.8  # the standard deviation of the noise in training, on entries whose root mean square is 1
+# The standard deviation of the noise in training, on entries whose root mean square is 1. So much noise makes the model
+# treat similar names alike.
+NAME_NOISE = 0.8
 
 
 class NameEmbedding(nn.Module):

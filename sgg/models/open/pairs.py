@@ -44,7 +44,7 @@ class PairEmbedding(nn.Module):
         super().__init__()
         self.from_names = Linear(node_width, 2 * pair_width)
         self.from_layout = Linear(3 * LAYOUT_WIDTH, pair_width)
-        self.average = Average(pair_width)  # changes nothing, except in the counterfactual pass of `--debias`
+        self.average = Average(pair_width)  # the identity, but gives its training mean in the second pass of `--debias`
 
     def forward(self, names: Tensor, layouts: Tensor, pairs: Tensor) -> Tensor:
         angles = _LAYOUT_FREQUENCY * layouts

@@ -11,7 +11,7 @@ from sgg.layers.labels import by_name
 # which raises mean recall at next to no cost in recall.
 PRIOR_WEIGHT_IN_PREDICTION = 0.9
 
-_VECTOR_LENGTH = 0.15  # of a centred word vector; it scales the shared part of the weights against the residual
+_VECTOR_NORM = 0.15  # of a centred word vector; it scales the shared part of the weights against the residual
 
 
 class PredicateClassifier(nn.Module):
@@ -44,7 +44,7 @@ class PredicateClassifier(nn.Module):
         table = nn.Embedding.from_pretrained(torch.zeros(num_predicates, 1 + pair_width), freeze=False)
         self.per_predicate = by_name(table, "predicates")
 
-        centred = _VECTOR_LENGTH * normalize(word_vectors - word_vectors.mean(dim=0))
+        centred = _VECTOR_NORM * normalize(word_vectors - word_vectors.mean(dim=0))
         self.register_buffer("word_vectors", centred, persistent=False)
         self.register_buffer("log_frequencies", frequencies.log(), persistent=False)
 

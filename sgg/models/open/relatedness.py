@@ -70,10 +70,10 @@ class PairCompetition(nn.Module):
 class Relatedness(nn.Module):
     """The logit `r` that a pair has any relation, from its own features and from how it fared against other pairs.
 
-        r_ij = MLP(W · [h_ij ; m_ij ; 3 a_ij ; 3 b_ij] + n_i as subject + n_j as object) + s_ij
+        r_ij = MLP(W · [h_ij ; m_ij ; 3 a_ij ; 3 b_ij] + n_i as subject + n_j as object) + s_ij[0]
 
     `h_ij` are the pair's features. The rest comes from `PairCompetition`: the pair's message `m`, the attention `a`
-    and `b` that it won from its subject and its object, their new features `n`, and the first head's score `s`.
+    and `b` that it won from its subject and its object, their new features `n`, and its attention scores `s`.
 
     All pairs of an image compete, whichever of them are being classified. So a pair's logit does not depend on
     which others training has sampled, or on how prediction has cut them into chunks.
@@ -89,7 +89,7 @@ class Relatedness(nn.Module):
         self.competition = PairCompetition(node_width)
         self.from_pair = Linear(pair_width + MESSAGE_WIDTH + 2 * HEADS, node_width)
         self.mlp = nn.Sequential(nn.GELU(), Dropout(_DROPOUT), Linear(node_width, 1))
-        self.average = Average(1)  # changes nothing, except in the counterfactual pass of `--debias`
+        self.average = Average(1)  # the identity, but gives its training mean in the second pass of `--debias`
 
     def forward(self, pair_features: Tensor, nodes: Tensor, layouts: Tensor, all_pairs: Tensor, rows: Tensor) -> Tensor:
         result = self.competition(nodes, layouts, all_pairs)

@@ -25,13 +25,14 @@ from sgg.training.batches.schedule import Schedule, derived_seed
 class Example(NamedTuple):
     """Everything that one step trains on, except the maps, which `Examples.maps_of` then gives.
 
+    A real graph is one that is used as it was annotated, with or without a photo. A fake one has a map from the GAN.
     With a GAN, `inputs` and `targets` hold the real graphs, then the fakes of the photos, then the painted graphs.
-    A painted graph is one without a photo, for which the generator makes a map.
+    A painted graph is the fake of a graph without a photo.
     """
 
     inputs: Inputs
     targets: Targets
-    fetched: list[Fetched]  # for each real graph, its photo or the cached result
+    fetched: list[Fetched]  # for each real graph, its photo or the cached result; empty if it has none
     mirrored_extent: list[float]  # for each real map, the share of its width to mirror, or 0
     scenes: Scenes | None  # None without a GAN
     graphn_draws: tuple[int, int]  # how often GraphN looked for a replacement, and how often it found none
@@ -41,7 +42,7 @@ class _Batch(NamedTuple):
     """The B graphs with N objects that the network sees in one step."""
 
     graphs: GraphSet  # with the labels to learn, and the sampled pairs
-    input_labels: Tensor  # [N] the labels that it may be given, which differ where they were swapped
+    input_labels: Tensor  # [N] the labels that it may be given, which differ where the perturbation changed them
     degree: Tensor  # [N] how many annotated relations each object has
     rows: Tensor  # [B] each graph's row in the training split
     has_map: Tensor  # [B] a real or a fake one
@@ -80,7 +81,7 @@ class Examples:
         has_photo = photo_mask(training)
         # A model that needs pixels can learn from a graph without a photo only through its painted fake.
         self._is_real = has_photo if self.model.needs_photos(self.settings) else torch.ones_like(has_photo)
-        self.graphs = training if self._is_real.all() else training[self._is_real]
+        self.graphs = training if self._is_real.all() else training[self._is_real]  # the loop takes its means on these
         self._objects_to_paint = training.node_ptr.diff() * ~has_photo
         self._mirror = Mirror(training.vocabulary.objects, training.vocabulary.predicates)
         self._epoch = 0
@@ -90,7 +91,7 @@ class Examples:
         generator = Generator().manual_seed(derived_seed(self.settings.seed, "example", step, self.rank))
         rows = self._rows(step)
         graphs = self.schedule.graphs.select(rows)
-        also_related = None
+        also_related = None  # the further pairs of proposals that match a related pair of true boxes
         if self.proposals is not None:
             graphs, also_related = match_proposals(graphs, self.proposals.select(rows), generator)
 
@@ -151,7 +152,7 @@ class Examples:
 
     def _sampled(self, graphs: GraphSet, also_related: Tensor | None, generator: Generator) -> GraphSet:
         """The graphs with the pairs to classify as their relations."""
-        if self.model.finds_boxes:  # it learns every relation, and finds its own negatives
+        if self.model.finds_boxes:  # a one-stage model, EGTR, learns every relation and finds its own negatives
             return graphs
         return sample_pairs(
             graphs,
@@ -197,8 +198,10 @@ class Examples:
         labels = batch.input_labels.masked_fill(~gets_labels[graphs.node_graph], UNLABELLED)
         inputs = self._inputs(replace(graphs, y=labels), batch.has_map)
 
-        # Recall counts an object once for each of its relations, and the loss may follow it in that.
+        # Recall counts an object once for each of its relations, so `degree_weight` does the same in the loss.
         node_weight = 1 + self.settings.degree_weight * batch.degree
+        # A graph without a map still teaches naming from context. The objects of a painted one, whose map cannot name
+        # them, would teach that a second time.
         has_useless_map = batch.has_map & ~can_name
         node_weight = node_weight.masked_fill(has_useless_map[graphs.node_graph], 0)
         known_classes, known_predicates = self.annotated
@@ -219,7 +222,7 @@ class Examples:
         detector_labels = None
         if self.proposals is not None:  # the boxes are proposals; their detector's classes count only in prediction
             detector_labels = torch.full_like(graphs.y, UNLABELLED)
-        extent = self.source.encoder.extent(graphs.frame)
+        extent = self.source.encoder.extent(graphs.frame)  # the image's size, or a guess where there is none
         return Inputs.of(graphs, extent, labels=graphs.y, has_photo=has_map, detector_labels=detector_labels)
 
     def _fetched(self, graphs: GraphSet, is_real: Tensor, generator: Generator) -> list[Fetched]:
