@@ -77,7 +77,11 @@ def measured(data: Path, out: Path, name: str, seed: int, split: str) -> Iterato
             load_dataset(data / part, without_missing_images=not part.startswith("photos")) for part in row.datasets
         ]
         sgg.train(
-            datasets, folder, start.updated({**row.settings, "seed": seed}), start_from=row.start_from, resume=True
+            datasets,
+            folder,
+            start.updated({"augment": "labels", **row.settings, "seed": seed}),
+            start_from=row.start_from,
+            resume=True,
         )
     for measure in row.measures:
         if not (path := out / f"{name}-{seed} {split} {measure}.json").is_file():

@@ -52,10 +52,10 @@ def swapped(method: str, share: float = 0.2, **others: Any) -> dict[str, Any]:
 # BERT is too slow to judge each step's swaps. A copy with twice the share, in half the epochs, gives as many.
 WITH_COPY = {"augment": "none", "epochs": 7}
 ROWS = {
-    "none": Row({"augment": "none"}, favours_unseen=True),
+    "none": Row({"augment": "none"}, favours_unseen=True),  # the default
     "rand": Row(swapped("rand")),
     "neigh": Row(swapped("neigh"), seeds=(0,)),
-    "neigh-tenth": Row(swapped("neigh", 0.1), favours_unseen=True),  # the default
+    "neigh-tenth": Row(swapped("neigh", 0.1), favours_unseen=True),
     "graphn2": Row(swapped("graphn", alpha=2), favours_unseen=True),
     "graphn5": Row(swapped("graphn", alpha=5), seeds=(0,)),
     "graphn20": Row(swapped("graphn", alpha=20)),

@@ -80,7 +80,7 @@ class Backbone(Pretrained):
         try:
             network = timm.create_model(source, pretrained=True, features_only=True, out_indices=[last], **size)
         except RuntimeError as error:
-            if size and "size mismatch" in str(error):  # as Hiera's position embeddings, which timm cannot resize
+            if size and "size mismatch" in str(error):  # as Hiera's position embeddings, which older timm cannot resize
                 raise InputError(
                     f"{self.name} reads one size alone: set image_side = {preprocessing['input_size'][-1]}"
                 ) from None

@@ -15,6 +15,7 @@ Values = dict[str, Any]
 # nothing is augmented.
 _SGDET_TUNING: Values = {"epochs": 2, "true_label_share": 0.5, "augment": "none", "perturbed_boxes": "kept"}
 _SGDET_RATE_DIVISOR = 10
+_SWAP_SETTINGS = frozenset({"swap", "fraction", "label_swaps"})
 
 
 def with_changes(start: Values, changes: Mapping[str, Any], *, defaults: Values) -> Values:
@@ -38,6 +39,10 @@ def with_changes(start: Values, changes: Mapping[str, Any], *, defaults: Values)
             _choose(values, _sgdet_tuning(values))
         else:
             _withdraw(values, _sgdet_tuning(defaults), defaults)
+
+    can_swap = task != "sgdet" and not _finds_boxes(model)
+    if can_swap and values["augment"] == "none" and not _SWAP_SETTINGS.isdisjoint(changes):
+        values["augment"] = "labels"  # whoever says how to swap labels wants them swapped
 
     _choose(values, changes)
     if "fraction" in changes and "label_swaps" not in changes and values["augment"] == "labels":

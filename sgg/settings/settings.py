@@ -104,7 +104,7 @@ class Settings(TypedTable):
     precision: Precision = "fp32"
 
     # Augmentation
-    augment: Augment = "labels"
+    augment: Augment = "none"
     swap: Method = "neigh"
     fraction: float = Field(default=0.2, gt=0, le=1)
     label_swaps: float = Field(default=0.1, gt=0, le=1)

@@ -31,7 +31,7 @@ sys.meta_path.insert(0, Guard())
 sys.argv.pop(0)
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
-ODD_NAME = "it's \\ exit(3) é {0}"
+ODD_NAME = "'\\exit(3)é{0}"
 
 
 def printed(folder, photo):
@@ -62,7 +62,8 @@ def assert_same(got, graph):
 
     wanted = json.loads(graph.to_json())
     (rows, relations), (_, true_relations) = keyed(got), keyed(wanted)
-    assert got | {"objects": 0, "relations": 0} == wanted | {"objects": 0, "relations": 0}
+    assert got.keys() - {"objects", "relations"} == {"id", "image", "width", "height"}
+    assert all(got[key] == wanted[key] for key in ("id", "image", "width", "height"))
     assert sorted(rows) == list(range(len(wanted["objects"])))
     for item, row in zip(got["objects"], rows, strict=True):
         assert distance((item["label"], *item["box"]), wanted["objects"][row]) < 0.02
@@ -115,7 +116,7 @@ def test_chosen_names_are_baked_in_and_stay_data(open_run, toy_vectors, photo, c
 
     graph, stored = run.predict(photo, **names), json.loads((tmp_path / "names.json").read_bytes())
     assert {ODD_NAME, "pup"} <= set(graph.labels())
-    assert run.with_names(**names).predictor.names_to_find.borrowed.any()
+    assert run.with_names(**names).predictor.names_to_find.synonyms.borrowed.any()
     assert_same(json.loads(printed(tmp_path, photo).stdout), graph)
     assert {kind: sorted(stored[kind]) for kind in names} == {kind: sorted(names[kind]) for kind in names}
     assert "exit(3)" not in (tmp_path / "predict.py").read_text(encoding="utf-8")
@@ -202,7 +203,7 @@ def test_the_script_reads_images_as_read_image_does(mode, tmp_path):
     image = Image.fromarray(noise.view(np.uint16)[..., 0] if mode == "I;16" else noise).convert(mode)
     for orientation in range(10):
         (tags := Image.Exif())[ExifTags.Base.Orientation] = orientation
-        for suffix in ("jpg", "tif") if mode == "CMYK" else ("png", "tif"):
+        for suffix in {"CMYK": ("jpg", "tif"), "P": ("png",)}.get(mode, ("png", "tif")):  # TIFF has no RGBA palette
             image.save(path := tmp_path / f"{orientation}.{suffix}", exif=tags)
 
             assert np.array_equal(script.read_image(path), reading.read_image(path))

@@ -254,5 +254,7 @@ def test_hiera_gives_maps_at_its_own_side_and_names_that(tmp_path):
     sizes = {"embed_dim": 4, "stages": [1, 1, 1, 1]}
 
     assert timm_maps("hiera_tiny_224", sizes, tmp_path, 224).shape == (1, 14, 14, 16)
-    with pytest.raises(InputError, match="set image_side = 224"):
-        timm_maps("hiera_tiny_224", sizes, tmp_path, 448)
+    try:  # newer versions of timm can resize it
+        assert timm_maps("hiera_tiny_224", sizes, tmp_path, 448).shape == (1, 28, 28, 16)
+    except InputError as error:
+        assert "set image_side = 224" in str(error)

@@ -1,6 +1,7 @@
 import pytest
 
 import sgg
+from sgg import Settings
 
 
 @pytest.mark.parametrize(
@@ -8,7 +9,7 @@ import sgg
     [
         (["--augment", "none"], "needs --augment labels"),
         (["--augment", "graphn"], "needs --augment labels"),
-        (["--preset", "paper"], "needs --augment labels"),
+        (["--preset", "paper"], "no effect"),
         (["--model", "egtr"], "needs --augment labels"),
         (["--preset", "paper", "--augment", "labels"], "no effect"),
         (["--model", "freq"], "no effect"),
@@ -24,3 +25,9 @@ def test_fraction_is_also_the_share_of_swaps(cli, toy_folder, config_file, tmp_p
     cli("train", toy_folder, "--out", tmp_path / "run", "--config", config_file, "--swap", "rand", "--fraction", 0.5)
 
     assert sgg.load(tmp_path / "run").settings.label_swaps == 0.5
+
+
+def test_labels_are_swapped_only_when_asked():
+    asked = [{}, {"swap": "rand"}, {"fraction": 0.3}, {"fraction": 0.3, "task": "sgdet"}]
+
+    assert [Settings(**values).perturbation for values in asked] == [None, "rand", "neigh", None]
