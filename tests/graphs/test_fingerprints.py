@@ -12,6 +12,7 @@ from experiments.recognition import as_in_format_3, helmets, scaled, street_fram
 from graphs import GraphSet, InputError, load_dataset
 from graphs.datasets.fingerprints import Fingerprints, photo_search
 from graphs.datasets.graph_file import read_graphs
+from graphs.images.reading import read_image
 from graphs.rendered import render_dataset
 
 CUP, TABLE = ("cup", [100, 80, 140, 130]), ("table", [20, 120, 300, 230])
@@ -61,6 +62,16 @@ def test_a_photo_is_recognised_when_saved_again_scaled_or_annotated_anew(photo, 
     copies = graphs_of(*(record(image=name) for name in ("a.jpg", "b.png", "c.jpg", "d.jpg", "e.jpg")))
 
     assert seen.recognises(copies).tolist() == [True] * 5
+
+
+def test_a_heic_photo_is_known_by_its_own_pixels_and_not_by_its_preview(photo, graphs_of, tmp_path):
+    photo.save(tmp_path / "phone.heic", thumbnails=[400], quality=30, enc_params={"preset": "ultrafast"})
+    read_image(tmp_path / "phone.heic").save(tmp_path / "copy.png")
+
+    phone = Fingerprints.of(graphs_of(record(CUP, TABLE, image="phone.heic")))
+    copy = Fingerprints.of(graphs_of(record(CUP, TABLE, image="copy.png")))
+
+    assert phone.photos == copy.photos
 
 
 def test_a_fixed_camera_s_frames_differ_even_under_equal_annotations(photo, graphs_of, tmp_path):

@@ -90,7 +90,9 @@ def _grids(image: Image.Image) -> tuple[Image.Image, Image.Image]:
     """The upright image in RGB, at GREY_SIDE and at FINE_SIDE."""
     coarse_size = (GREY_SIDE, GREY_SIDE)
     fine_size = (FINE_SIDE, FINE_SIDE)
-    draft = image.draft("RGB", (_DECODED_SIDE, _DECODED_SIDE))
+    # A HEIC file's draft is its embedded preview, which differs from the photo by more than a copy does.
+    is_jpeg = image.format in ("JPEG", "MPO")
+    draft = image.draft("RGB", (_DECODED_SIDE, _DECODED_SIDE)) if is_jpeg else None
     if draft is None:
         upright = to_rgb(image)
         return upright.resize(coarse_size, _SMOOTH), upright.resize(fine_size, _SMOOTH, reducing_gap=3)
