@@ -115,7 +115,8 @@ class SceneGraph(Data):
                         "`subgraph` and `edge_subgraph` choose rows in all columns at once"
                     )
         key_start = self.edge_keys - _KEY_OFFSET
-        if ((key_start < NO_VALUE) | (key_start >= len(self.key_text))).any():
+        texts = [self.key_text] if isinstance(self.key_text, str) else self.key_text  # a batch has one for each graph
+        if ((key_start < NO_VALUE) | (key_start >= max(map(len, texts)))).any():
             raise InputError(
                 f"id {self.image_id!r}: some edges have no predicate of their own, since a transform added them, "
                 "as AddSelfLoops does, or merged several relations into one, as ToUndirected does"

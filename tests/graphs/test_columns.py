@@ -131,6 +131,22 @@ def test_edges_that_were_added_or_merged_are_not_given_a_wrong_predicate(transfo
         graph.to_record()
 
 
+def test_a_column_that_a_transform_has_moved_itself_is_not_moved_again():
+    rows = [relation(row, "on", row + 1, written_row=row) for row in range(10)]
+    graphs = from_records([{"id": "a", "objects": [CUP] * 11, "relations": rows}])
+    graph = graphs.with_columns(relations={"attached_row": torch.arange(10)})[0]
+
+    for part in transforms.RandomLinkSplit(num_val=3, num_test=3, add_negative_train_samples=False)(graph):
+        for row in part.to_record()["relations"]:
+            assert row["subject"] == row["written_row"] == row.get("attached_row")
+
+
+def test_a_batch_drops_its_false_relations():
+    batch = Batch.from_data_list(list(from_records([LINE, LINE | {"id": "b"}])))
+
+    assert batch.without_false_relations().edge_index.tolist() == [[1, 1, 4, 4], [1, 2, 4, 5]]
+
+
 def test_the_size_of_an_image_is_no_column_of_its_one_object_or_relation():
     lonely = from_records([LINE | {"objects": [BIRD], "relations": []}])[0]
     related = from_records([LINE | {"relations": [ON]}])[0]

@@ -55,7 +55,8 @@ class SceneStorage(GlobalStorage):
             if isinstance(column, Tensor) and "index" not in key and self.is_edge_attr(key)
         }
         for key, column in columns.items():
-            self[key] = torch.cat([column, no_values(column, 1)])[rows]
+            if len(column) == len(old_pairs):  # or else the transform has moved it already, as `RandomLinkSplit` does
+                self[key] = torch.cat([column, no_values(column, 1)])[rows]
 
 
 def _source_rows(old_pairs: list[tuple[int, int]], new_pairs: list[tuple[int, int]]) -> Tensor:
