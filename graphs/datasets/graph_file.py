@@ -17,6 +17,7 @@ from graphs.support.files import atomic, relative_path
 
 MAX_LINE_LENGTH = 2**24
 MAX_ARRAY_LENGTH = 2**27  # an array is held in memory whole
+_NOT_OBJECTS = {"id", "width", "height", "split", "relations", "stray"}
 _RELATION_KEYS = {"relations", "relation", "relationships", "rels", "edges", "links", "triplets", "triples"}
 
 
@@ -67,7 +68,7 @@ def write_graphs(graphs: GraphSet | Iterable[GraphSet], path: Path | str) -> Non
 def _misnamed_part(record: dict[str, object]) -> str | None:
     """The part, objects or relations, that the record lacks and seems to hold under another key."""
     if "objects" not in record:
-        others = [value for key, value in record.items() if key not in ("id", "width", "height", "split", "relations")]
+        others = [value for key, value in record.items() if key not in _NOT_OBJECTS]
         holds_rows = any(isinstance(value, list) and value and isinstance(value[0], list | dict) for value in others)
         return "objects" if holds_rows or (others and not {"id", "image"} <= record.keys()) else None
     if "relations" not in record and any(record[key] for key in record if key.lower() in _RELATION_KEYS):

@@ -63,6 +63,13 @@ def test_a_whole_number_is_one_id_however_it_is_written():
     assert from_records({"id": value} for value in (17.0, 18, 1.5, "19.0")).image_id == ["17", "18", "1.5", "19.0"]
 
 
+def test_a_graph_may_hold_only_stray_boxes(tmp_path):
+    line = {"id": "1", "stray": [{"label": "cup", "box": [0, 0, 9, 9]}]}
+    (tmp_path / "graphs.jsonl").write_text(json.dumps(line), encoding="utf-8")
+
+    assert list(to_records(read_graphs(tmp_path / "graphs.jsonl"))) == [line | {"objects": [], "relations": []}]
+
+
 def test_one_indented_graph_is_a_file(tmp_path):
     assert rewritten(tmp_path, json.dumps(LINE, indent=2)) == [LINE]
 

@@ -134,16 +134,19 @@ def _object(region: Region, row_keys: dict[str, Record], ranked_groups: Callable
 def _relations(
     regions: list[Region], arrows: list[tuple[str, str, str]], row_keys: dict[str, Record], false: list[list[str]]
 ) -> list[Record]:
-    """The arrows, and then the false relations, except those that the annotator has drawn as true."""
+    """The arrows, and then the false relations, unless the annotator has drawn them or deleted one of their boxes."""
     node_of = {region.id: node for node, region in enumerate(regions) if region.id}
 
     def row(start: str, predicate: str, end: str) -> Record:
         keys = row_keys.get(arrow_name(start, predicate, end), {})
         return keys | relation(node_of.get(start), node_of.get(end), predicate)
 
+    relations = [row(*arrow) for arrow in arrows]
     drawn = set(arrows)
-    still_false = [arrow for arrow in false if tuple(arrow) not in drawn]
-    return [row(*arrow) for arrow in arrows] + [row(*arrow) | {"holds": False} for arrow in still_false]
+    for start, predicate, end in false:
+        if start in node_of and end in node_of and (start, predicate, end) not in drawn:
+            relations.append(row(start, predicate, end) | {"holds": False})
+    return relations
 
 
 def _image_path(data: Record) -> str:

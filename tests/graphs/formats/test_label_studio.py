@@ -230,3 +230,11 @@ def test_the_annotator_overrules_what_was_known_to_be_false(judged, tmp_path):
         {"subject": 0, "predicate": "on", "object": 1, "holds": False},
     ]
     assert exported(tmp_path, task, [man])["relations"] == []
+
+
+def test_deleting_a_box_with_many_false_relations_is_no_fault(written, tmp_path, capsys):
+    false = [{"subject": 0, "predicate": f"claim {number}", "object": 1, "holds": False} for number in range(11)]
+    _, task = written(objects=[{"label": "man", "box": [0, 0, 50, 90]}] * 2, relations=false)
+
+    assert exported(tmp_path, task, task["predictions"][0]["result"][:1])["relations"] == []
+    assert "missing object" not in capsys.readouterr().err
