@@ -11,8 +11,10 @@ from graphs.errors import InputError
 MAX_LENGTH = 2**22
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"' r"|'([^']*)'|“([^”]*)”")
 _NAMES_KEY = re.compile(r"^names *:", re.MULTILINE)
-# A bullet, or a number with its punctuation. No digit follows that, so that "16:9 screen" stays whole.
-_MARKER = re.compile(r"([-*•–]\s|\d+( *[:.),;\t]| +- )(?!\d))\s*")
+_BULLET = r"[-*•–]\s"
+_PUNCTUATED_NUMBER = r"\d+( *[:.),;=\t]| +- )(?!\d)"  # no digit follows, so that "16:9 screen" stays whole
+_BRACKETED_NUMBER = r"[(\[]\d+[)\]]"
+_MARKER = re.compile(rf"({_BULLET}|{_PUNCTUATED_NUMBER}|{_BRACKETED_NUMBER})\s*")
 _BARE_NUMBER = re.compile(r"(\d{1,9}) +(.+)")
 _COMMENT = re.compile(r"\s# .*")
 # Several names, a key with its value, a heading, a piece of a nested format, or a quote that stays open.
@@ -60,9 +62,10 @@ def _names_by_line(text: str, path: Path | str) -> list[str]:
                 "remove it if it is a title"
             )
         name = marked.get(number, entry)
-        if number in marked and not _QUOTED.fullmatch(name):
+        if not _QUOTED.fullmatch(name):
             name = _COMMENT.sub("", name).rstrip()
-        if quoted := _QUOTED.fullmatch(name):
+        quoted = _QUOTED.fullmatch(name)
+        if quoted:
             name = "".join(quoted.groups("")).replace('""', '"')
         elif _NOT_ONE_NAME.search(name):
             raise InputError(

@@ -16,7 +16,7 @@ _SAME_ACTIONS = """
     wearing, dressed in, clothed in, clad in, having on, sporting, donning
     riding, riding on, astride
     having, has
-    sitting, seated, perching
+    sitting, perching
     lying, laying, reclining
     hanging, dangling, suspending
     walking, strolling
@@ -72,6 +72,7 @@ _BROADER = {
     "containing": "having",
 }
 _FILLERS = ("a", "an", "the", "is", "are", "be")
+_IRREGULAR = {"seated": "sitting"}  # its stem will not do: a bench that is "seating" a man does not sit
 
 
 class _Meaning(NamedTuple):
@@ -137,6 +138,7 @@ def _stems(phrase: str) -> str:
     from snowballstemmer import stemmer
 
     words = [word for word in re.split(r"[-_\s]+", name_key(phrase)) if word and word not in _FILLERS]
+    words = [_IRREGULAR.get(word, word) for word in words]
     # The ending of a passive matters: "covered" and "pulled by" turn "covering" and "pulling" round.
     is_passive = re.search(r"[^e]ed( by)?$", " ".join(words))
     if is_passive:

@@ -58,6 +58,9 @@ def test_a_bad_list_is_named_with_its_cause(tmp_path, content, cause):
         "1 - on\n2 - wine glass\n",
         "0,on\n1\twine glass\n",
         "1 on\n\n46  wine glass\n",
+        "0=on\n1 = wine glass\n",
+        "[0] on\n(1) wine glass\n",
+        "on  # a comment, with a comma\nwine glass\n",
     ],
 )
 def test_keys_numbers_and_bullets_are_no_part_of_a_name(tmp_path, text):

@@ -12,6 +12,7 @@ from graphs.text.wordings import implies, say_the_same
         ("holding", "grasps"),
         ("lying on", "lies upon"),
         ("sitting on", "perched on"),
+        ("sitting on", "seated on"),
         ("parked on", "park_on"),
         ("standing next to", "stands beside"),
         ("on top of", "on the top of"),
