@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
 from graphs.core.frames import misfit_boxes
@@ -162,11 +162,19 @@ def opened_image(file: Path | str | bytes) -> Iterator[Image.Image]:
     except FileNotFoundError:
         raise InputError(f"{path}: no such image") from None
     except UnidentifiedImageError:
-        if is_video(file):
-            raise InputError(f"{path}: {IS_A_VIDEO}") from None
-        raise InputError(f"{path}: not an image, or empty") from None
+        raise InputError(f"{path}: {_why_unidentified(file)}") from None
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:  # the last three are libheif's
         raise InputError(f"{path}: unreadable image: {error}") from None
+
+
+def _why_unidentified(file: Path | str | bytes) -> str:
+    if is_video(file):
+        return IS_A_VIDEO
+    with io.BytesIO(file) if isinstance(file, bytes) else Path(file).open("rb") as stream:
+        is_tiff = stream.read(4) in TiffImagePlugin.PREFIXES
+    if is_tiff:
+        return "a TIFF that is damaged, or holds 64-bit or colour floats or further bands; convert it to 8 bits"
+    return "not an image, or empty"
 
 
 def require_images(graphs: GraphSet, reason: str) -> GraphSet:

@@ -2,6 +2,7 @@
 
 import struct
 
+import cv2
 import numpy as np
 import pytest
 from PIL import ExifTags, Image, TiffImagePlugin
@@ -86,6 +87,15 @@ def test_hot_pixels_and_pixels_without_a_value_do_not_set_the_scale(tmp_path, re
     for blank in (0, np.nan):
         Image.new("F", (3, 2), blank).save(tmp_path / "blank.tif")
         assert_shows(read(tmp_path / "blank.tif"), np.zeros((2, 3)))
+
+
+@pytest.mark.parametrize("values", [RAMP, np.dstack([RAMP] * 3).astype(np.float32)], ids=["64 bits", "colour"])
+def test_a_tiff_of_floats_that_cannot_be_read_is_still_called_a_tiff(tmp_path, values):
+    cv2.imwrite(str(tmp_path / "a.tif"), values)
+
+    for given in (tmp_path / "a.tif", (tmp_path / "a.tif").read_bytes()):
+        with pytest.raises(InputError, match=r"a TIFF .* convert it to 8 bits"):
+            read_image(given)
 
 
 @both_readers
