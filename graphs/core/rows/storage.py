@@ -49,13 +49,11 @@ class SceneStorage(GlobalStorage):
         if len(new_pairs) == len(old_pairs) and new_pairs != sorted(old_pairs):
             return  # the objects were renumbered, as by `RemoveIsolatedNodes`, and each relation kept its row
         rows = _source_rows(old_pairs, new_pairs).to(edge_index.device)  # [E']
-        columns = {
-            key: column
-            for key, column in self.items()
-            if isinstance(column, Tensor) and "index" not in key and self.is_edge_attr(key)
-        }
-        for key, column in columns.items():
-            if len(column) == len(old_pairs):  # or else the transform has moved it already, as `RandomLinkSplit` does
+        for key, column in list(self.items()):
+            # A column of another length may have been moved already, as by `RandomLinkSplit`. PyG must not be asked
+            # about it, since it would remember for good that this is no column of the edges.
+            has_old_length = isinstance(column, Tensor) and column.shape[:1] == (len(old_pairs),)
+            if has_old_length and "index" not in key and self.is_edge_attr(key):
                 self[key] = torch.cat([column, no_values(column, 1)])[rows]
 
 
