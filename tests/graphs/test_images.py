@@ -136,4 +136,4 @@ def test_heic_is_read_upright_under_any_name_and_from_bytes(tmp_path):
     assert image.getpixel((48, 16))[0] > 240
     assert image.getpixel((16, 112))[0] < 15
     with pytest.raises(InputError, match="bytes given: "):
-        read_image(content[:-20])
+        read_image(content[:-50])  # into its pixels; a file that lacks only the tags at its end is still read
