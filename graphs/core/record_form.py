@@ -22,7 +22,7 @@ FALSE_RELATIONS = "false_relations"
 
 # The attributes that mean something of their own on a network and on its edges. GraphML adds the two defaults.
 NETWORK_ATTRIBUTES = ("image_id", FALSE_RELATIONS, "node_default", "edge_default")
-EDGE_ATTRIBUTES = ("row",)
+NETWORK_EDGE_ATTRIBUTES = ("row",)
 
 
 def object_records(graphs: Any) -> list[Record]:
@@ -92,7 +92,7 @@ def network_of(record: Record) -> "networkx.MultiDiGraph":
     network.add_nodes_from(enumerate({"label": None, "score": None} | item for item in record["objects"]))
     for row, relation in enumerate(record["relations"]):
         if is_true(relation):
-            keys = _escaped(without(relation, "subject", "object"), EDGE_ATTRIBUTES)
+            keys = _escaped(without(relation, "subject", "object"), NETWORK_EDGE_ATTRIBUTES)
             network.add_edges_from([(relation["subject"], relation["object"], {"score": None} | keys | {"row": row})])
 
     network.graph["image_id"] = record["id"]

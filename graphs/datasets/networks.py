@@ -8,9 +8,9 @@ from typing import Any
 import networkx as nx
 
 from graphs.core.record_form import (
-    EDGE_ATTRIBUTES,
     FALSE_RELATIONS,
     NETWORK_ATTRIBUTES,
+    NETWORK_EDGE_ATTRIBUTES,
     Record,
     put_false_back,
     unescaped,
@@ -30,7 +30,8 @@ def from_networkx(network: nx.DiGraph) -> SceneGraph:
     row_of_node = {node: row for row, node in enumerate(network)}
     edges = sorted(network.edges(data=True), key=lambda edge: edge[2].get("row", math.inf))
     relations = [
-        unescaped(attributes, EDGE_ATTRIBUTES) | {"subject": row_of_node[subject], "object": row_of_node[target]}
+        unescaped(attributes, NETWORK_EDGE_ATTRIBUTES)
+        | {"subject": row_of_node[subject], "object": row_of_node[target]}
         for subject, target, attributes in edges
     ]
     attributes = _with_lists(network.graph, ("stray", FALSE_RELATIONS), "the network")

@@ -27,7 +27,9 @@ _BEST_SHARE = 0.01  # and not the very best, which may be one graph that two dat
 _RARER_BY = 100
 
 
-class AnnotationSearch:
+class AnnotationIndex:
+    """The stored graphs, grouped by the digest of their names."""
+
     def __init__(self, annotations: Sequence[Annotation]) -> None:
         self._with_names: defaultdict[int, list[Annotation]] = defaultdict(list)
         for annotation in annotations:
@@ -35,14 +37,14 @@ class AnnotationSearch:
         self._count = len(annotations)
         self._groups: dict[tuple[int, bool, bool], list[_Candidates]] = {}
 
-    def holds(self, asked: Annotation) -> bool:
+    def contains(self, asked: Annotation) -> bool:
         """Whether these are the annotations of a stored graph. A graph with a photo is compared with those without."""
         if asked.names not in self._with_names:
             return False
         key = (asked.names, asked.has_photo, asked.has_size)
         if key not in self._groups:
             self._groups[key] = self._candidates_for(asked)
-        return any(candidates.hold(asked) for candidates in self._groups[key])
+        return any(candidates.contains(asked) for candidates in self._groups[key])
 
     def _candidates_for(self, asked: Annotation) -> list["_Candidates"]:
         """The stored graphs with its names, in groups that are compared with it in the same way."""
@@ -72,12 +74,13 @@ class _Candidates:
         from scipy.spatial import KDTree
 
         self._stored = stored
-        self._tries = chance_of_names * len(stored)
+        self._tries = chance_of_names * len(stored)  # how many chances another image has to match one of these
         self._is_coarse = is_coarse
         self._by_size = by_size
         self._tree = KDTree([self._sides(annotation).flatten() for annotation in stored])
 
-    def hold(self, asked: Annotation) -> bool:
+    def contains(self, asked: Annotation) -> bool:
+        """Whether the nearest candidate has the same pixels, or is within the slack and too near for chance."""
         gap, row = self._tree.query(self._sides(asked).flatten(), p=np.inf)  # the largest gap of any side
         nearest = self._stored[row]
         if _is_lone_box(asked) or _has_same_pixels(nearest, asked):

@@ -45,7 +45,7 @@ class Annotation(NamedTuple):
         return np.frombuffer(self.layout, dtype=np.uint16).reshape(-1, 4) / STEPS
 
 
-class Annotator:
+class AnnotationMaker:
     """Makes the `Annotation` of any row of a `GraphSet`, by its true labels and the relations that hold."""
 
     def __init__(self, graphs: GraphSet) -> None:

@@ -9,9 +9,9 @@ from PIL import Image
 from torch import Tensor
 
 from graphs.core.graph_set import GraphSet
-from graphs.datasets.fingerprints.annotation_search import AnnotationSearch
-from graphs.datasets.fingerprints.annotations import Annotation, Annotator
-from graphs.datasets.fingerprints.photo_search import PhotoSearch
+from graphs.datasets.fingerprints.annotation_search import AnnotationIndex
+from graphs.datasets.fingerprints.annotations import Annotation, AnnotationMaker
+from graphs.datasets.fingerprints.photo_search import PhotoIndex
 from graphs.datasets.fingerprints.photos import StoredPhoto
 from graphs.datasets.fingerprints.reading import PhotoReading, read_photos
 from graphs.datasets.fingerprints.storage import from_tensors, to_tensors
@@ -35,12 +35,12 @@ class Fingerprints:
     @classmethod
     def of(cls, graphs: GraphSet) -> "Fingerprints":
         """A corrupted copy is recorded together with the photo that it was made from."""
-        annotator = Annotator(graphs)
+        maker = AnnotationMaker(graphs)
         photos = []
         annotations = []
         for row, reading in enumerate(_readings(graphs)):
             photos += [photo.stored() for photo in (reading.own, reading.source) if photo is not None]
-            annotation = annotator.annotation(row, reading.image_size, has_photo=reading.has_photo)
+            annotation = maker.annotation(row, reading.image_size, has_photo=reading.has_photo)
             if annotation is not None:
                 annotations.append(annotation)
         return cls(_distinct_photos(photos), list(dict.fromkeys(annotations)))
@@ -68,29 +68,29 @@ class Fingerprints:
         Args:
             decode: Without it, a photo is found only if it is a copy that remembers its source.
         """
-        annotators = [Annotator(graphs)]
+        makers = [AnnotationMaker(graphs)]
         if not graphs.holds.all():  # a run of format 2 or 3 took false relations for true ones
-            annotators.append(Annotator(replace(graphs, holds=torch.ones_like(graphs.holds))))
+            makers.append(AnnotationMaker(replace(graphs, holds=torch.ones_like(graphs.holds))))
         found = []
         for row, reading in enumerate(_readings(graphs, decode=decode and bool(self.photos))):
-            if reading.original is not None and self._photo_search.holds(reading.original):
+            if reading.original is not None and self._photo_index.contains(reading.original):
                 found.append(True)
                 continue
-            asked = [one.annotation(row, reading.image_size, has_photo=reading.has_photo) for one in annotators]
-            found.append(any(self._annotation_search.holds(annotation) for annotation in asked if annotation))
+            asked = [maker.annotation(row, reading.image_size, has_photo=reading.has_photo) for maker in makers]
+            found.append(any(self._annotation_index.contains(annotation) for annotation in asked if annotation))
         return torch.tensor(found, dtype=torch.bool)
 
     def may_hold(self, picture: Image.Image) -> bool:
         """A quick test of an RGB picture that is decoded anyway. If it says no, the photo is none of these."""
-        return self._photo_search.may_hold(picture)
+        return self._photo_index.may_hold(picture)
 
     @cached_property
-    def _photo_search(self) -> PhotoSearch:
-        return PhotoSearch(self.photos)
+    def _photo_index(self) -> PhotoIndex:
+        return PhotoIndex(self.photos)
 
     @cached_property
-    def _annotation_search(self) -> AnnotationSearch:
-        return AnnotationSearch(self.annotations)
+    def _annotation_index(self) -> AnnotationIndex:
+        return AnnotationIndex(self.annotations)
 
 
 def _readings(graphs: GraphSet, *, decode: bool = True) -> Iterable[PhotoReading]:

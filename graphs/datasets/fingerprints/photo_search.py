@@ -42,8 +42,8 @@ _MOST_RIVALS = 1
 _COLUMNS_AT_ONCE = 4
 
 
-class PhotoSearch:
-    """P stored photos with S spots in all."""
+class PhotoIndex:
+    """P stored photos. A search narrows them down by their means, then by their spots, and then by their cells."""
 
     def __init__(self, photos: Sequence[StoredPhoto]) -> None:
         levels = as_levels(b"".join(photo.levels for photo in photos)).reshape(-1, MEANS + CELLS)
@@ -51,7 +51,7 @@ class PhotoSearch:
         self._cells = levels[:, MEANS:]  # [P, CELLS]
         self._spots = [as_levels(photo.spots).reshape(-1, 3) for photo in photos]
 
-    def holds(self, photo: ReducedPhoto) -> bool:
+    def contains(self, photo: ReducedPhoto) -> bool:
         """Whether this is one of the stored photos, perhaps scaled or saved again."""
         similar = self._with_means(photo.means, _TOLERANCE)
         if not len(similar):
@@ -67,7 +67,7 @@ class PhotoSearch:
         return False
 
     def may_hold(self, picture: Image.Image) -> bool:
-        """A quick test of a decoded RGB picture, which rules out most photos that `holds` would."""
+        """A quick test of a decoded RGB picture, which rules out most photos that `contains` would."""
         return len(self._with_means(sampled_means(picture), _SAMPLING_TOLERANCE)) > 0
 
     def _with_means(self, means: Levels, tolerance: int) -> Rows:
@@ -96,6 +96,7 @@ class PhotoSearch:
 
 
 def _is_even(gaps: NDArray) -> bool:
+    """Whether the gaps [CELLS] are spread over the whole photo, as those of a copy are."""
     return bool(gaps.max() <= _QUIET_GAP + _LARGEST_PER_MEAN_GAP * gaps.mean())
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from graphs.core.graph_set import GraphSet
+from graphs.core.record_form import FALSE_RELATIONS
 from graphs.core.records import Record
 from graphs.core.vocabulary import name_key
 from graphs.errors import InputError
@@ -17,7 +18,7 @@ from graphs.support.console import note
 
 # What a task's `data` carries through the tool for us. `row_keys` has the other keys of objects and relations.
 # `false_relations` has those that are known not to hold, since an arrow would say that they do.
-DATA_KEYS = {"image", "graph_id", "graph_image", "row_keys", "false_relations"}
+DATA_KEYS = {"image", "graph_id", "graph_image", "row_keys", FALSE_RELATIONS}
 _EXPORT_KEYS = {"item.annotations", "item.completions"}
 # Only a file's start is looked at, where a crowded task may show just one of its parts.
 _TELLING_KEYS = {"item.annotations.item.result.item.from_name", "item.data.graph_image"}
@@ -58,7 +59,7 @@ def read(folder: Path, annotations: list[Path]) -> GraphSet:
                 record["width"] = regions[0].result.get("original_width") or None
                 record["height"] = regions[0].result.get("original_height") or None
             record["objects"] = [_object(region, row_keys, ranked_groups) for region in regions]
-            record["relations"] = _relations(regions, arrows, row_keys, data.get("false_relations", []))
+            record["relations"] = _relations(regions, arrows, row_keys, data.get(FALSE_RELATIONS, []))
     graphs = reading.build()
     if not len(graphs.y) and (is_export or not len(graphs)):
         raise InputError(f"{file}: no task has a submitted annotation with boxes; only rectangles are read")

@@ -8,6 +8,7 @@ from urllib.parse import quote
 from xml.etree import ElementTree
 
 from graphs.core.graph_set import GraphSet
+from graphs.core.record_form import FALSE_RELATIONS, is_true, without
 from graphs.core.records import Record, to_records
 from graphs.errors import InputError
 from graphs.formats.label_studio.tasks import DATA_KEYS, arrow_name
@@ -42,7 +43,7 @@ def _task(record: Record, document_root: Path, folder: Path) -> Record:
     row_keys = {}
     for node, item in enumerate(record["objects"]):
         results.append(_box_result(_box_id(node), item, record["width"], record["height"]))
-        row_keys[_box_id(node)] = _without(item, "label", "box")
+        row_keys[_box_id(node)] = without(item, "label", "box")
 
     # The editor drops a second arrow from one box to another, so one arrow carries all their predicates.
     predicates: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
@@ -50,11 +51,11 @@ def _task(record: Record, document_root: Path, folder: Path) -> Record:
     for row in record["relations"]:
         start = _box_id(row["subject"])
         end = _box_id(row["object"])
-        if row.get("holds") is False:
-            false_relations.append([start, row["predicate"], end])
-        else:
+        if is_true(row):
             predicates[start, end].append(row["predicate"])
-        row_keys[arrow_name(start, row["predicate"], end)] = _without(row, "subject", "predicate", "object", "holds")
+        else:
+            false_relations.append([start, row["predicate"], end])
+        row_keys[arrow_name(start, row["predicate"], end)] = without(row, "subject", "predicate", "object", "holds")
     for (start, end), names in predicates.items():
         results.append({"type": "relation", "from_id": start, "to_id": end, "direction": "right", "labels": names})
 
@@ -66,7 +67,7 @@ def _task(record: Record, document_root: Path, folder: Path) -> Record:
         **written_keys(record, {"id", "image", "objects", "relations"}, taken=DATA_KEYS),
     }
     if false_relations:
-        data["false_relations"] = false_relations
+        data[FALSE_RELATIONS] = false_relations
     return {"data": data, "predictions": [{"model_version": "sgg", "result": results}]}
 
 
@@ -98,10 +99,6 @@ def _box_result(box_id: str, item: Record, width: int, height: int) -> Record:
 
 def _box_id(node: int) -> str:
     return f"box{node}"
-
-
-def _without(row: Record, *keys: str) -> Record:
-    return {key: value for key, value in row.items() if key not in keys}
 
 
 def _configuration(graphs: GraphSet) -> str:
