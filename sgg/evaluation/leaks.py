@@ -31,8 +31,8 @@ _NOT_CACHED = (
 )
 _WHO = "the training of the run or its parents"
 _INCOMPLETE = (
-    "the run or one of its parents has format version 1, which does not record its training images: "
-    "this test may hold them"
+    "some training images are unknown, since the run or one of its parents has format version 1, or the run "
+    "predicted without its fingerprints.safetensors: this test may hold them"
 )
 Known = Callable[[], Fingerprints]  # reads a run's fingerprints when they are needed
 

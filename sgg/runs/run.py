@@ -29,6 +29,7 @@ from sgg.evaluation.leaks import SEEN, unseen
 from sgg.evaluation.marking import Marker
 from sgg.evaluation.recall import Scores
 from sgg.features.cached_encoder import CachedEncoder
+from sgg.features.photos import photos_of
 from sgg.networks.building import build_network
 from sgg.prediction.batches import DEFAULT_BATCH_SIZE
 from sgg.prediction.calls import ImageInput, predict_images
@@ -223,7 +224,8 @@ class Run:
 
     def predictions(self, graphs: GraphSet, *, task: Task, **options: Any) -> Iterable[Prediction]:
         """`predict_graphs` before ranking, for graphs of known sizes, with the options of `stream_together`."""
-        marker = Marker(self.fingerprints(), graphs, options.pop("photos", None))
+        photos = options.pop("photos", None) or photos_of(graphs, options.pop("corruption", None))
+        marker = Marker(self._fingerprints_if_readable(), graphs, photos)
         if task == "predcls":
             self._note_new_labels(graphs)
         # Photos that are only predicted are seldom seen again, so their features are not stored.
@@ -349,6 +351,13 @@ class Run:
         run._with_lists = {}
         vars(run).pop("digest", None)  # the copy has its own
         return run
+
+    def _fingerprints_if_readable(self) -> Fingerprints:
+        """Prediction does not depend on them. Without them, its marks say that the training images are unknown."""
+        try:
+            return self.fingerprints()
+        except InputError:
+            return Fingerprints.empty()
 
     def _require_open_names(self) -> None:
         if not self.predictor.network.declared.reads_names:

@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pytest
+import torch
 from PIL import Image
 
 import sgg
@@ -14,8 +15,11 @@ from graphs import GraphSet, InputError, read_graphs, write_graphs
 from graphs.datasets.fingerprints import Fingerprints
 from graphs.datasets.fingerprints.photos import ReducedPhoto
 from graphs.datasets.splits import TEST_SHARE, id_fraction
+from graphs.images.reading import with_image_sizes
+from perturb import Corruption
 from sgg.evaluation.leaks import marked_ids
 from sgg.evaluation.marking import Marker
+from sgg.prediction.stream import stream
 
 
 @pytest.fixture
@@ -126,6 +130,29 @@ def test_predict_reads_a_photo_again_only_if_it_may_be_a_training_photo(full_run
 
     assert [graph.to_record().get("seen_in_training") for graph in graphs] == [True, None]
     assert reduce.call_count == 1
+
+
+def test_marked_predictions_are_made_from_the_corrupted_photos(full_run, toy):
+    run = sgg.load(full_run)
+    graphs = with_image_sizes(toy.in_split("train")[:2])
+    noise = Corruption("gaussian_noise", 5)
+
+    (marked,) = run.predictions(graphs, task="sgcls", corruption=noise)
+
+    (expected,) = stream(run.predictor, graphs, task="sgcls", corruption=noise)
+    torch.testing.assert_close(marked.predicates, expected.predicates)
+    assert marked_ids(marked.graphs) == set(graphs.image_id)
+
+
+def test_a_run_without_its_fingerprints_predicts_and_its_scores_are_doubted(cli, full_run, toy_folder, tmp_path):
+    run = shutil.copytree(full_run, tmp_path / "run")
+    (run / "fingerprints.safetensors").unlink()
+
+    predicted = cli("predict", run, toy_folder, "--split", "test", "--out", tmp_path / "out.jsonl")
+
+    assert predicted.status == 0, predicted.err
+    assert "this test may hold them" in cli("score", toy_folder, tmp_path / "out.jsonl").err
+    assert "fingerprints.safetensors is missing" in cli("evaluate", run, toy_folder).err
 
 
 def test_evaluate_leaves_out_the_corrupted_copy_of_a_training_photo(cli, full_run, leaky):
