@@ -6,7 +6,7 @@ from graphs.core.graph_set import GraphSet
 from graphs.core.vocabulary import Vocabulary
 from graphs.errors import InputError
 from graphs.support.console import some
-from sgg.data.names import Embed, Names
+from sgg.data.names import Embed, Names, checked_names
 from sgg.prediction.predictor import Predictor
 from sgg.settings.choices import Task
 
@@ -21,9 +21,11 @@ def user_names(
 
 def dataset_names(predictor: Predictor, vocabulary: Vocabulary, task: Task, embed: Embed) -> Names:
     """The predictor's names, offering a dataset's. PredCls is given its labels, so it takes only the predicates."""
-    names = _with_classes(predictor, None if task == "predcls" else vocabulary.objects, embed)
+    classes = None if task == "predcls" else checked_names(vocabulary.objects, "classes")
+    predicates = checked_names(vocabulary.predicates, "predicates")
+    names = _with_classes(predictor, classes, embed)
     substitutes = predictor.network.declared.substitutes()
-    return names.with_guessed_predicates(vocabulary.predicates, predictor.knowledge, embed, substitutes)
+    return names.with_guessed_predicates(predicates, predictor.knowledge, embed, substitutes)
 
 
 def lacking_names(offered: Vocabulary, graphs: GraphSet, tasks: Sequence[Task]) -> list[str]:

@@ -314,7 +314,10 @@ class Run:
         except InputError as error:
             note(f"the run keeps its own names, since it cannot take the dataset's: {error}")
             return self
-        note(f"the run lacks {some(lacking)}, so it chooses among the dataset's names; --vocabulary run keeps its own")
+        note(
+            f"the run lacks {some(lacking)}, so it chooses among the dataset's names; "
+            "`evaluate --vocabulary run` keeps its own"
+        )
         return run
 
     def note_lacking_names(self, truth: GraphSet, tasks: Sequence[Task]) -> None:

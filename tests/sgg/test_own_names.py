@@ -8,8 +8,12 @@ import torch
 
 import sgg
 from graphs import InputError, Vocabulary, from_records
+from sgg.data import names
 from sgg.data.predicate_mix import truthful_mix
+from sgg.features.cache import FeatureCache
 from sgg.features.owl import queries
+from sgg.studies.robustness import Plan, Robustness
+from sgg.studies.trials import Trials
 
 HELMET = from_records(
     [
@@ -77,6 +81,27 @@ def test_a_dataset_s_names_are_taken_where_the_run_lacks_them(open_run, toy, rew
     assert by_default == asked
     assert asked["by_predicate"]["on on"]["ngR@100"] > kept["by_predicate"]["on on"]["ngR@100"] == 0
     assert [scores["vocabulary"] for scores in (by_default, kept, run.evaluate(toy))] == ["data", "run", "run"]
+
+
+def test_robustness_chooses_among_the_names_that_evaluate_does(open_run, reworded, toy_vectors, tmp_path, capsys):
+    run = sgg.load(open_run, vectors=str(toy_vectors))
+    plan = Plan.of(["predcls"], ["fog"], severities=[1], curves=[], seed=0)
+
+    results = Robustness([("run", run)], plan, Trials(reworded.in_split("test"), tmp_path), reworded).measure()
+
+    assert "`evaluate --vocabulary run`" in capsys.readouterr().err  # robustness has no such option
+    assert results["runs"][0]["clean"]["predcls"] == run.evaluate(reworded, task="predcls")["all"]
+
+
+def test_a_dataset_with_too_many_names_leaves_the_run_its_own(open_run, reworded, toy_vectors, monkeypatch):
+    monkeypatch.setattr(names, "MOST_NAMES", 2)
+    run = sgg.load(open_run, vectors=str(toy_vectors))
+
+    assert run.for_dataset(reworded, "predcls") is run
+    with pytest.raises(InputError, match="1 to 2 predicates"):
+        run.for_dataset(reworded, "predcls", "data")
+    with pytest.raises(InputError, match="1 to 2 classes"):
+        run.for_dataset(reworded, "sgcls", "data")
 
 
 def test_a_name_of_the_test_split_alone_does_not_change_the_run_s_names(open_run, toy, toy_vectors):
