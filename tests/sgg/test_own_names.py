@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -172,6 +173,17 @@ def test_threads_get_what_one_thread_gets_and_memory_stays_bounded(open_run, toy
         torch.testing.assert_close(scores, expected_scores)
     assert len(run._with_lists) <= 8
     assert len(run.predictor.encoder.open_detector.queries._remembered) <= 100
+
+
+def test_a_service_does_not_list_the_cache_for_each_new_name(open_run, toy_vectors, tmp_path, monkeypatch):
+    monkeypatch.setenv("SGG_CACHE", str(tmp_path))
+    run = sgg.load(open_run, vectors=str(toy_vectors))
+
+    with patch.object(FeatureCache, "_take_stock", autospec=True, side_effect=FeatureCache._take_stock) as listing:
+        for letter in "abc":
+            run.with_names([f"dog {letter}"])
+
+    assert listing.call_count == 1
 
 
 def test_resuming_refuses_another_parent(open_run, full_run, toy, tmp_path):

@@ -49,6 +49,7 @@ class Queries:
         self._load = load
         self._most_tokens = length - _MARKS
         self._remembered: OrderedDict[str, _Query] = OrderedDict()  # the least recently used comes first
+        self._cache = FeatureCache(kind="names")  # kept, since a new one lists its whole folder before it writes
 
     def __call__(self, names: Sequence[str]) -> Tensor:
         """[names, D] unit vectors, on the CPU."""
@@ -101,12 +102,11 @@ class Queries:
         return queries
 
     def _remember(self, texts: list[str]) -> None:
-        cache = FeatureCache(kind="names")
         key = json.dumps([self._key, "queries and lengths", texts])
-        stored = cache.get(key)
+        stored = self._cache.get(key)
         if stored is None:
             stored = self._embedded(texts)
-            cache.put(key, stored)
+            self._cache.put(key, stored)
         for text, vector, tokens in zip(texts, stored["queries"], stored["tokens"].tolist(), strict=True):
             self._remembered[text] = _Query(vector.clone(), tokens)  # a view would keep all the others alive
 
