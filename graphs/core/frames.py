@@ -14,20 +14,20 @@ from graphs.core.graph_set import GraphSet
 from graphs.errors import InputError
 
 _OUTSIDE, _FAR_OUTSIDE = 1.25, 4  # in widths or heights of the image
+_TINY_SIDE = 8  # in an image of so few pixels, true boxes may look like fractions
 _CORNER_MODES = ("xyxy", "xyxy_abs", "ltrb", "pascal_voc", "corners")
 
 
 def misfit_boxes(graphs: GraphSet) -> dict[int, str]:
     """The cause for each graph whose boxes cannot be laid over an image of its size."""
-    reach, node_graph, sizes = _reach(graphs), graphs.node_graph, graphs.node_ptr.diff()
+    reach = _reach(graphs)
+    node_graph = graphs.node_graph
+    stray, stray_graph = graphs.stray_boxes()
 
-    def in_most(nodes: Tensor) -> Tensor:
-        return nodes & (2 * torch.bincount(node_graph[nodes], minlength=len(graphs)) > sizes)[node_graph]
-
-    too_large = reach > _OUTSIDE if _are_common(reach > _OUTSIDE, reach) else in_most(reach > _FAR_OUTSIDE)
-    fractions = in_most(is_fraction(graphs.boxes)) & (graphs.image_size.amax(dim=1) > 8)[node_graph]
+    too_large = reach > _OUTSIDE if _are_common(reach > _OUTSIDE, reach) else _in_most(reach > _FAR_OUTSIDE, node_graph)
     faults = {row: _too_large(graphs, row, reach) for row in node_graph[too_large].unique().tolist()}
-    faults |= dict.fromkeys(node_graph[fractions].tolist(), AS_FRACTIONS)
+    faults |= dict.fromkeys(_graphs_in_fractions(stray, stray_graph, graphs.image_size), f"stray: {AS_FRACTIONS}")
+    faults |= dict.fromkeys(_graphs_in_fractions(graphs.boxes, node_graph, graphs.image_size), AS_FRACTIONS)
     inverted = node_graph[is_inverted(graphs.boxes)]  # reading orders them, unless they are many
     return faults | dict.fromkeys(inverted.tolist(), f"boxes end before they start; {AS_SIDES}")
 
@@ -63,6 +63,20 @@ def _reach(graphs: GraphSet) -> Tensor:
     """[N] how far each box reaches, in widths or heights of its image; 0 where the size is not known."""
     size = graphs.image_size[graphs.node_graph]  # [N, 2]
     return (graphs.boxes[:, 2:] / size).where(size > 0, 0).amax(dim=1)
+
+
+def _in_most(marked: Tensor, box_graph: Tensor) -> Tensor:
+    """[K] the `marked` boxes [K] of the graphs in which most boxes are marked."""
+    sizes = torch.bincount(box_graph)
+    marked_sizes = torch.bincount(box_graph[marked], minlength=len(sizes))
+    return marked & (2 * marked_sizes > sizes)[box_graph]
+
+
+def _graphs_in_fractions(boxes: Tensor, box_graph: Tensor, image_size: Tensor) -> list[int]:
+    """The graphs in which most of these boxes [K, 4] look like fractions of the image."""
+    is_large = image_size.amax(dim=1) > _TINY_SIDE  # [G]
+    fractions = _in_most(is_fraction(boxes), box_graph) & is_large[box_graph]  # [K]
+    return box_graph[fractions].unique().tolist()
 
 
 def _are_common(nodes: Tensor, reach: Tensor) -> bool:

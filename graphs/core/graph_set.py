@@ -311,6 +311,17 @@ class GraphSet(Sequence["SceneGraph"]):
             object_columns=Columns(),
         )
 
+    def stray_boxes(self) -> tuple[Tensor, Tensor]:
+        """The `stray` boxes [K, 4] of all graphs, and the graph of each [K]."""
+        boxes = []
+        box_graph = []
+        for index, text in enumerate(self.extras):
+            keys = json.loads(text) if '"stray"' in text else {}
+            for item in keys.get("stray") or []:
+                boxes.append(item["box"])
+                box_graph.append(index)
+        return torch.tensor(boxes, dtype=self.boxes.dtype).view(-1, 4), torch.tensor(box_graph, dtype=torch.long)
+
     def with_moved_boxes(self, move: Callable[[Tensor, Tensor], Tensor]) -> "GraphSet":
         """The same graphs after their images were scaled, shifted or mirrored. The `stray` boxes move too.
 

@@ -250,6 +250,10 @@ class GraphSetBuilder:
         if fault := misread_boxes(graphs.boxes):
             node, cause = fault
             raise InputError(f"{self.place(int(graphs.node_graph[node]))}: {cause}")
+        stray, stray_graph = graphs.stray_boxes()  # apart from the objects, which far outnumber them
+        if fault := misread_boxes(stray):
+            row, cause = fault
+            raise InputError(f"{self.place(int(stray_graph[row]))}: stray: {cause}")
         return graphs
 
     def place(self, index: int) -> str:

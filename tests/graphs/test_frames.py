@@ -4,6 +4,7 @@ from PIL import Image
 from graphs.core.boxes import misread_boxes
 from graphs.core.frames import refuse_oversized
 from graphs.core.records import from_records
+from graphs.datasets.graph_file import read_graphs, write_graphs
 from graphs.datasets.loading import read_dataset
 from graphs.errors import InputError
 from graphs.images.reading import sized_images, with_image_sizes
@@ -13,6 +14,10 @@ BOXES = [[10, 10, 60, 50], [40, 30, 101, 80], [0, 50, 70, 75]]
 
 def line(number, boxes=BOXES, *, scale=1, **keys):
     return {"id": number, "objects": [{"box": [scale * value for value in box]} for box in boxes], **keys}
+
+
+def stray(box):
+    return {"label": "dog", "box": box}
 
 
 @pytest.fixture
@@ -42,6 +47,26 @@ def test_single_images_in_the_wrong_frame_are_found_among_good_ones_but_a_stray_
     lines[7] = line(7, [*BOXES, [0, 0, 900, 900]], image=image)
 
     assert list(sized_images(from_records(lines))[1]) == [3, 5]
+
+
+def test_stray_boxes_in_fractions_are_refused_in_a_file_however_many_objects_are_in_pixels(tmp_path):
+    lines = [line(1), line(2, stray=[]), line(3, stray=[stray([0.1, 0.1, 0.6, 0.5])])]
+    write_graphs(from_records(lines), tmp_path / "a.jsonl")
+
+    with pytest.raises(InputError, match=r"line 3: stray: .* fractions of the image"):
+        read_graphs(tmp_path / "a.jsonl")
+
+
+def test_one_image_s_stray_boxes_in_fractions_are_found_among_good_ones(tmp_path, image):
+    lines = [line(number, image=image, stray=[stray(box) for box in BOXES]) for number in range(5)]
+    lines[1]["stray"].append(stray([0, 0, 0.5, 1]))  # a speck in the corner
+    lines[3]["stray"] = [stray([0.1, 0.1, 0.6, 0.5])]
+    write_graphs(from_records(lines), tmp_path / "a.jsonl")
+
+    _, faults = sized_images(read_graphs(tmp_path / "a.jsonl"))
+
+    assert list(faults) == [3]
+    assert "stray: the boxes lie between 0 and 1" in faults[3]
 
 
 def test_reading_refuses_many_images_that_overshoot_twice_but_not_one():
