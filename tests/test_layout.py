@@ -77,3 +77,11 @@ def test_stats_and_score_do_without_the_slowest_imports():
     script = f"import sys, {modules}; print({{'torch_geometric', 'transformers'}} & set(sys.modules))"
 
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).strip() == "set()"
+
+
+def test_no_class_of_graphs_has_the_name_of_a_type_alias():
+    nodes = [node for path in (ROOT / "graphs").rglob("*.py") for node in ast.parse(path.read_bytes()).body]
+    classes = {node.name for node in nodes if isinstance(node, ast.ClassDef)}
+    assigned = {ast.unparse(node.targets[0]) for node in nodes if isinstance(node, ast.Assign)}
+
+    assert classes & assigned == set()

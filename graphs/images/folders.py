@@ -13,7 +13,7 @@ from graphs.images.reading import IMAGE_SUFFIXES
 from graphs.images.videos import IS_A_VIDEO, VIDEO_SUFFIXES
 from graphs.support.console import note, some
 from graphs.support.files import RECORD
-from graphs.support.record import Record
+from graphs.support.record import WrittenFiles
 
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")  # a graph file cannot name such a file
 _DRAWING_COMMANDS = ("predict", "inspect")
@@ -26,7 +26,7 @@ class FoundPhoto(NamedTuple):
 
 
 @dataclass
-class PhotoSearch:
+class PhotoFinder:
     """Finds the photos that a command's arguments stand for.
 
     Attributes:
@@ -115,13 +115,13 @@ def _has_suffix(name: str, suffixes: Container[str]) -> bool:
 def _drawings_among(names: Iterable[str], folder: Path) -> set[str]:
     if not (folder / RECORD).is_file():
         return set()
-    records = [Record(folder, command) for command in _DRAWING_COMMANDS]
+    records = [WrittenFiles(folder, command) for command in _DRAWING_COMMANDS]
     candidates = (name for name in names if _may_be_drawing(folder / name))
     return {name for name in candidates if any(record.wrote(folder / name) for record in records)}
 
 
 def _may_be_drawing(path: Path) -> bool:
-    """A look at the header spares reading each photo whole, as `Record.wrote` does."""
+    """A look at the header spares reading each photo whole, as `WrittenFiles.wrote` does."""
     if path.suffix.lower() == ".png":
         with suppress(OSError), path.open("rb") as file:  # whoever reads it as a photo will report the fault
             return b"Matplotlib" in file.read(_HEADER_BYTES)

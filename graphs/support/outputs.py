@@ -18,7 +18,7 @@ from graphs.support.files import (
     require_writable,
     state_of,
 )
-from graphs.support.record import Record
+from graphs.support.record import WrittenFiles
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -87,7 +87,7 @@ class _Claim:
 
     def __init__(self, folder: Path, command: str, source: Sequence[Path]) -> None:
         require_writable(folder)
-        self.record = Record(folder, command, source)
+        self.record = WrittenFiles(folder, command, source)
         self._states: dict[str, str | None] = {}  # by name: the file as the command found it, or last wrote it
 
     def watch(self, path: Path) -> str | None:

@@ -13,8 +13,8 @@ from graphs.support.files import RECORD, relative_path
 _DIGEST_LENGTH = 32
 
 
-class Record:
-    """A folder's record, as one command reads and extends it. It has two kinds of lines:
+class WrittenFiles:
+    """A folder's record of the files that commands wrote, as one command reads and extends it. Lines are of two kinds:
 
     - `DIGEST`, of a writer, a file's name and its content, says that this writer wrote that file.
     - `NAME:TOKEN`, with a digest of the name, says that the command with this token is about to replace that file.

@@ -11,9 +11,9 @@ from graphs.core.records import from_records
 from graphs.datasets.graph_file import read_graphs
 from graphs.datasets.loading import GRAPH_FILE, dataset_files, is_dataset, load_dataset, read_dataset
 from graphs.errors import InputError
-from graphs.images.folders import FoundPhoto, PhotoSearch, photos_in, stem_of
+from graphs.images.folders import FoundPhoto, PhotoFinder, photos_in, stem_of
 from graphs.support.console import note, some
-from graphs.support.record import Record
+from graphs.support.record import WrittenFiles
 
 _BYTES_SEARCHED_FOR_SCORES = 2**20
 
@@ -44,11 +44,11 @@ class Sources:
             draw: The folder for the drawings, from which no photo is taken.
         """
         asks_for_dataset = needs_boxes or split is not None or images is not None
-        search = PhotoSearch(recursive=recursive, drawings=draw)
+        finder = PhotoFinder(recursive=recursive, drawings=draw)
         photos = {}
         for path in paths:
             if not is_dataset(path) or (not asks_for_dataset and _holds_predictions(path, recursive)):
-                photos[path] = search.photos_of(path)
+                photos[path] = finder.photos_of(path)
         if split and photos:
             raise InputError(f"--split chooses among a dataset's graphs, and {next(iter(photos))} is no dataset")
         ids = _photo_ids([photo for found in photos.values() for photo in found])
@@ -65,7 +65,7 @@ class Sources:
                 for path in neighbours:
                     parts.append(_dataset(path, split=split, images=images))
                     annotations += dataset_files(path)
-        sources = cls(parts, annotations, search.faults)
+        sources = cls(parts, annotations, finder.faults)
         _require_distinct(sources.ids)
         return sources
 
@@ -119,7 +119,7 @@ def _holds_predictions(folder: Path, recursive: bool) -> bool:
     file = folder / GRAPH_FILE
     if not file.is_file():
         return False
-    is_own_output = Record(folder, "predict").wrote(file)  # its graphs may be empty, and then show no score
+    is_own_output = WrittenFiles(folder, "predict").wrote(file)  # its graphs may be empty, and then show no score
     if not (is_own_output or _mentions_scores(file)):
         return False
     graphs = read_graphs(file)
