@@ -7,10 +7,10 @@ anything else. The image's own values tell. sgg/export/predict.py repeats this f
 import numpy as np
 from PIL import ExifTags, Image
 
-_INTEGER_WHITES = (2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
+INTEGER_WHITES = (2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
 _FLOAT_WHITES = (1, 255)
-_LEAST_SHARE_OF_WHITE = 0.25  # an image that stays below this share of a usual white is on another scale
-_OUTLIER_SHARE = 1e-4  # so that a sensor's few hot pixels do not set the scale
+LEAST_SHARE_OF_WHITE = 0.25  # an image that stays below this share of a usual white is on another scale
+OUTLIER_SHARE = 1e-4  # so that a sensor's few hot pixels do not set the scale
 _NO_DATA = 1e30  # maps mark missing pixels with float32's extremes
 _TIFF_UNSIGNED = (1,)
 _TIFF_WHITE_IS_ZERO = 0
@@ -29,7 +29,7 @@ def to_8_bits(image: Image.Image) -> Image.Image:
         values = values.view(np.uint32)  # Pillow takes all 32-bit integers for signed
     values = values.astype(np.float32)
     has_value = np.abs(values) < _NO_DATA
-    black, white = _black_and_white(values[has_value], _FLOAT_WHITES if image.mode == "F" else _INTEGER_WHITES)
+    black, white = black_and_white(values[has_value], _FLOAT_WHITES if image.mode == "F" else INTEGER_WHITES)
 
     values[~has_value] = black
     levels = np.rint((values.clip(black, white) - black) / (white - black) * 255).astype(np.uint8)
@@ -38,13 +38,13 @@ def to_8_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray(levels)
 
 
-def _black_and_white(values: np.ndarray, usual_whites: tuple[int, ...]) -> tuple[float, float]:
+def black_and_white(values: np.ndarray, usual_whites: tuple[int, ...]) -> tuple[float, float]:
     """Black is 0, or the darkest value if that is negative. White is a usual one that fits, or else the brightest."""
     if not values.size:
         return 0, 1
-    darkest, brightest = np.quantile(values, [_OUTLIER_SHARE, 1 - _OUTLIER_SHARE], method="nearest").tolist()
+    darkest, brightest = np.quantile(values, [OUTLIER_SHARE, 1 - OUTLIER_SHARE], method="nearest").tolist()
     black = min(darkest, 0)
     for white in usual_whites:
-        if _LEAST_SHARE_OF_WHITE * white <= brightest <= white:
+        if LEAST_SHARE_OF_WHITE * white <= brightest <= white:
             return black, white
     return (black, brightest) if brightest > black else (black, 1)

@@ -16,6 +16,7 @@ from pillow_heif import register_heif_opener
 from graphs.core.frames import misfit_boxes
 from graphs.core.graph_set import GraphSet
 from graphs.errors import InputError, raise_faults
+from graphs.images.colours import scale_deep_colours
 from graphs.images.greys import is_deep_grey, to_8_bits
 from graphs.images.videos import IS_A_VIDEO, has_several_frames, is_video
 from graphs.support.console import note, progress, some
@@ -42,11 +43,12 @@ _HOLD_ORIENTATION = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp"
 def read_image(path: Path | str | bytes) -> Image.Image:
     """An image file, or its content, in 8-bit RGB, upright by EXIF, with white behind what is transparent."""
     with opened_image(path) as stored:
+        scale_deep_colours(stored, path)
         return to_rgb(stored)
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
-    """`read_image` for an image in memory, which stays as it is."""
+    """`read_image` for an image in memory, which stays as it is. Of 16-bit colours, it holds only the high byte."""
     image.load()  # this turns a TIFF upright
     turn = _TURN_OF_ORIENTATION.get(_orientation(image))
     if is_deep_grey(image):

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when ONNX Runtime starts
 
@@ -24,7 +24,7 @@ MAX_PIXELS = 120_000_000
 TURNS = ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90")
 ANIMATED_FORMATS = ("GIF", "WEBP", "PNG", "AVIF")  # not MPO, whose further images are a camera's previews
 
-# A grey image of more than 8 bits does not say which value is white, so its own values tell.
+# An image of more than 8 bits does not say which value is white, so its own values tell.
 INTEGER_WHITES = (2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
 FLOAT_WHITES = (1, 255)
 LEAST_SHARE_OF_WHITE = 0.25  # an image that stays below this share of a usual white is on another scale
@@ -44,6 +44,11 @@ def read_image(path: Path) -> Image.Image:
             raise ValueError(f"more than the limit of {MAX_PIXELS:,} pixels")
         if has_several_frames(image):
             raise ValueError("it has several frames or pages; save each as its own image")
+        if is_deep_colour(image) and not uses_whole_range(image):
+            raise ValueError(
+                "its 16-bit colour values use only part of their range, which Pillow would read as nearly black; "
+                "convert it to 8 bits, or use `sgg predict`"
+            )
         image.load()  # this turns a TIFF upright
         try:
             orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
@@ -83,6 +88,21 @@ def has_several_frames(image: Image.Image) -> bool:
                 return True
     image.seek(0)
     return False
+
+
+def is_deep_colour(image: Image.Image) -> bool:
+    """From the header alone. A PNG's `tile` names the stored form, such as "RGB;16B", until it is decoded."""
+    if image.mode not in ("RGB", "RGBA"):
+        return False
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        return 16 in image.tag_v2.get(ExifTags.Base.BitsPerSample, ())
+    return isinstance(image, PngImagePlugin.PngImageFile) and any(";16" in str(tile.args) for tile in image.tile)
+
+
+def uses_whole_range(image: Image.Image) -> bool:
+    """Whether a 16-bit colour image is bright enough in its high bytes, which are all that Pillow decodes."""
+    high_bytes = np.asarray(image)[..., :3]  # [H, W, 3]
+    return bool(np.quantile(high_bytes, 1 - OUTLIER_SHARE, method="nearest") >= LEAST_SHARE_OF_WHITE * 255)
 
 
 def to_8_bits(image: Image.Image) -> Image.Image:

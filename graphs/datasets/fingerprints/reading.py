@@ -14,6 +14,7 @@ from graphs.core.graph_set import GraphSet
 from graphs.datasets.fingerprints.copies import source_in_keys, source_in_tags
 from graphs.datasets.fingerprints.photos import ReducedPhoto
 from graphs.errors import InputError
+from graphs.images.colours import scale_deep_colours
 from graphs.images.reading import opened_image, upright_size
 
 _READ_TOGETHER = 256  # bounds the photos that wait in memory
@@ -74,6 +75,9 @@ def _read_file(path: str, boxes: NDArray[np.floating], stated_size: tuple[int, i
         # Finding a PNG's upright size decodes it, so that is spared where no box needs the size.
         size = stated_size if all(stated_size) or not len(boxes) else upright_size(path)
         unit_boxes = boxes / np.tile(size, 2).clip(min=1)
-        own = ReducedPhoto.of(image, unit_boxes) if decode else None
+        own = None
+        if decode:
+            scale_deep_colours(image, path)
+            own = ReducedPhoto.of(image, unit_boxes)
         return PhotoReading(size, has_file=True, own=own, source=source)
     return PhotoReading(stated_size)
