@@ -92,9 +92,7 @@ def test_score_leaves_out_what_evaluate_does_without_splits_and_for_a_folder(giv
     assert left_out(cli("score", tmp_path, tmp_path / "out.jsonl")) == evaluated
 
 
-def test_score_knows_the_photos_of_graphs_that_were_learned_without_them(
-    cli, full_run, tiny, toy, tmp_path, monkeypatch
-):
+def test_score_knows_the_photos_of_graphs_learned_without_them(cli, full_run, tiny, toy, tmp_path, monkeypatch):
     learned = toy.in_split("test")[:2]
     without_photos = replace(learned, split=["train"] * 2, image_path=[""] * 2)
     sgg.train(without_photos, tmp_path / "child", tiny, start_from=full_run, validate=False)
