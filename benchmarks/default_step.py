@@ -1,6 +1,6 @@
-"""The `default` preset: what NRM and LEE cost, or a training step in turns with another checkout.
+"""The `default` preset: what NRM and LEE cost.
 
-python -m benchmarks.default_step DATA [--against CHECKOUT]
+python -m benchmarks.default_step DATA
 """
 
 from functools import partial
@@ -9,7 +9,6 @@ from pathlib import Path
 import torch_geometric.typing
 import typer
 
-from benchmarks.checkouts import in_checkouts
 from benchmarks.rig import Rig
 from benchmarks.timing import medians
 from graphs import load_dataset
@@ -19,30 +18,9 @@ from sgg import Settings
 from sgg.features.photos import Photo, photos_of
 
 VARIANTS = {"neither": {"norm": "none", "lee": False}, "NRM and LEE": {"norm": "nrm", "lee": True}}
-WORKER = """
-from dataclasses import replace
-from benchmarks.rig import Rig
-from graphs import load_dataset
-from graphs.images.reading import with_image_sizes
-from sgg import Settings
-
-photos = with_image_sizes(load_dataset({data!r}).require_split("train")[:256])
-rigs = {{
-    "8 photos": Rig(photos[:32], Settings()),
-    "32 graphs, most without a photo": Rig(
-        replace(photos, image_path=[*photos.image_path[:32], *[""] * (len(photos) - 32)]), Settings(batch_size=32)
-    ),
-}}
-works = {{name: rig.stepper(steps=8) for name, rig in rigs.items()}}
-"""
 
 
-def main(data: Path, against: Path | None = None, model: str = "open", repeats: int = 21) -> None:
-    if against:
-        names = ["8 photos", "32 graphs, most without a photo"]
-        times = in_checkouts(WORKER.format(data=str(data.resolve())), names, against, repeats=repeats)
-        print_table(["step", "ms"], [[name, 1000 * time / 8] for name, time in times.items()])
-        return
+def main(data: Path, model: str = "open", repeats: int = 21) -> None:
     graphs = load_dataset(data).require_split("train")
     graphs = with_image_sizes(graphs.select(range(min(len(graphs), 80))))
     rigs = {name: Rig(graphs, Settings().updated({"model": model, **changes})) for name, changes in VARIANTS.items()}

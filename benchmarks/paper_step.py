@@ -1,46 +1,36 @@
-"""An IMP++ training step of the `paper` preset, on images of 13 objects and 5 relations, in turns with other checkouts.
+"""An IMP++ training step of the `paper` preset, on images of 13 objects and 5 relations.
 
-python -m benchmarks.paper_step DATA [--against CHECKOUT] [--augment graphn] [--precision fp32]
+python -m benchmarks.paper_step DATA [--augment graphn] [--precision fp32]
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import typer
 
-from benchmarks.checkouts import in_checkouts
-from graphs.support.console import print_table
-from sgg.settings.choices import Augment, Precision
-
-WORKER = """
-from dataclasses import replace
 from benchmarks.rig import Rig
 from benchmarks.synthetic import CLASSES, PREDICATES, made_up_graphs
+from benchmarks.timing import medians
 from graphs import Vocabulary, from_records, load_dataset
+from graphs.support.console import print_table
 from sgg import PRESETS
-
-names = Vocabulary(tuple(f"class{{n}}" for n in range(CLASSES)), tuple(f"predicate{{n}}" for n in range(PREDICATES)))
-graphs = from_records(made_up_graphs({batch}, objects=(13, 13), relations=(5, 5))).in_vocabulary(names)
-graphs = replace(graphs, image_path=load_dataset({data!r}).require_split("train").image_path[:{batch}])
-settings = PRESETS["paper"].updated({changes!r})
-if "runtime" in type(settings).model_fields and settings.precision == "fp32":
-    settings = settings.updated({{"runtime": "fp32"}})
-rig = Rig(graphs, settings)
-works = {{"cache cold": rig.stepper(cold=True), "cache warm": rig.stepper()}}
-"""
+from sgg.settings.choices import Augment, Precision
 
 
 def main(
-    data: Path,
-    against: Path | None = None,
-    augment: Augment = "none",
-    precision: Precision = "auto",
-    batch: int = 6,
-    repeats: int = 3,
+    data: Path, augment: Augment = "none", precision: Precision = "auto", batch: int = 6, repeats: int = 3
 ) -> None:
     """DATA lends its first training images."""
-    changes = {"augment": augment, "batch_size": batch, "precision": precision}
-    script = WORKER.format(batch=batch, data=str(data.resolve()), changes=changes)
-    times = in_checkouts(script, ["cache cold", "cache warm"], against, repeats=repeats)
+    classes = tuple(f"class{number}" for number in range(CLASSES))
+    predicates = tuple(f"predicate{number}" for number in range(PREDICATES))
+    graphs = from_records(made_up_graphs(batch, objects=(13, 13), relations=(5, 5)))
+    graphs = graphs.in_vocabulary(Vocabulary(classes, predicates))
+    graphs = replace(graphs, image_path=load_dataset(data).require_split("train").image_path[:batch])
+
+    runtime = "fp32" if precision == "fp32" else "auto"
+    changes = {"augment": augment, "batch_size": batch, "precision": precision, "runtime": runtime}
+    rig = Rig(graphs, PRESETS["paper"].updated(changes))
+    times = medians({"cache cold": rig.stepper(cold=True), "cache warm": rig.stepper()}, repeats=repeats)
     print_table(["step", "seconds an image"], [[name, f"{time / batch:.2f}"] for name, time in times.items()])
 
 
