@@ -9,7 +9,7 @@ demo: $(READY)
 	$(BIN)/python run.py demo
 
 test: $(READY)
-	$(BIN)/python -m pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-all: $(READY)
 	$(BIN)/python -m pytest -q -m ""

@@ -1,4 +1,4 @@
-"""Copy what prediction needs of a run, with its weights in half precision.
+"""Copy what prediction and fine-tuning need of a run, with its weights in half precision.
 
 python experiments/make_starter.py RUN sgg/starter --force
 """
@@ -15,18 +15,17 @@ from sgg.runs.tensors import read_tensors, write_tensors
 
 
 def main(run: Path, out: Path, force: Force = False) -> None:
-    weights, notes = read_tensors(RunFolder(run).weights)
-    halved = {name: tensor.half() if tensor.is_floating_point() else tensor for name, tensor in weights.items()}
-    with atomic_folder(out, force=force, inputs=list(run.iterdir()), last="run.json") as scratch:
-        write_tensors(RunFolder(scratch).weights, halved, notes)
-        for name in (
-            "run.json",
-            "knowledge.safetensors",
-            "fingerprints.safetensors",
-            "metrics.jsonl",
-            "thresholds.json",
-        ):
-            shutil.copyfile(run / name, scratch / name)
+    folder = RunFolder(run)
+    with atomic_folder(out, force=force, inputs=folder.files(), last="run.json") as scratch:
+        for file in folder.files():
+            if file in (folder.weights, folder.judge.weights):
+                weights, notes = read_tensors(file)
+                halved = {
+                    name: tensor.half() if tensor.is_floating_point() else tensor for name, tensor in weights.items()
+                }
+                write_tensors(scratch / file.name, halved, notes)
+            else:
+                shutil.copyfile(file, scratch / file.name)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """What helps a frozen detector on damaged photos. One run's trained layers read every variant of its encoder.
 
-python experiments/remedies.py DATA/photos [--split val] [--run RUN] [--only NAME]...
+python -m experiments.remedies DATA/photos [--split val] [--run RUN] [--only NAME]...
 
 RUN has the default encoder. Test photos get `--corruption mixed`. Validation photos never meet the 20: each gets, in
 turn, the four that ImageNet-C (Hendrycks and Dietterich, 2019) sets aside for validation, at severity 5.
@@ -17,11 +17,11 @@ import cv2
 import numpy as np
 import torch
 import typer
-from adapter import adapted
 from PIL import Image, ImageFilter, ImageOps
 from torch import Tensor
 
 import sgg
+from experiments.adapter import adapted
 from graphs import GraphSet, load_dataset
 from graphs.images.reading import read_image, with_image_sizes
 from graphs.support.console import print_table

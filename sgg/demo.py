@@ -52,8 +52,9 @@ def run_demo(
     training, corruption = dataset.in_split("train"), Corruption(MIXED, seed=seed)
     few, others = GraphSet.concatenate([training[:PICTURED], dataset.in_split("val")]), training[PICTURED:]
     more = GraphSet.concatenate([few, replace(others, image_path=[""] * len(others))])
-    default = (settings or Settings()).updated({"seed": seed})
-    inherited = (settings or run.description.handed_down).updated({"seed": seed})
+    changes = {"seed": seed, "judge_steps": 0}  # the demo compares recall, which needs no judge
+    default = (settings or Settings()).updated(changes)
+    inherited = (settings or run.description.handed_down).updated(changes)
     run = run.with_names(dataset.vocabulary.objects, dataset.vocabulary.predicates)
     note("Scoring the starter on the test scenes, clean and corrupted")
     recalls = {"starter": _recalls(run, dataset, corruption)}

@@ -33,6 +33,13 @@ def feature_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def brief_judges():
+    """With default settings, even the smallest dataset's judge would train for half a minute."""
+    with patch("sgg.training.judging.train._FEWEST_STEPS", 3):
+        yield
+
+
 @dataclass
 class Outcome:
     status: int

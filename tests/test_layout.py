@@ -12,8 +12,8 @@ PACKAGES = ["sgg", *MAY_IMPORT]
 # Each may import only those before it.
 LEVELS = {
     "graphs": "errors support core images text formats datasets drawing rendered commands",
-    "sgg": "settings devices fast features data transforms layers networks models prediction evaluation runs training "
-    "export studies sweep demo commands",
+    "sgg": "settings devices fast features data transforms layers networks models judge prediction evaluation runs "
+    "training export studies sweep demo commands",
 }
 
 

@@ -31,40 +31,53 @@ _SAME_ACTIONS = """
     using, operating
     carrying, transporting
     touching, in contact with
-    surrounding, encircling
+    surrounding, encircling, enclosing
     talking to, talking with, speaking to, speaking with, chatting with
     attached to, fastened to, fixed to, connected to
     covered in, covered with, covered by
     full of, filled with
     of, belonging to
+    facing, facing toward, facing towards
+    facing away from
+    petting, stroking
+    detached from, separated from
+    part of
+    having as part
 """
 _SAME_PLACES = """
     on, upon
     on top of, on top, atop
     in, inside, inside of, within
-    outside, outside of
+    outside, outside of, out of
+    off, off of
     under, underneath, beneath
     below
     above, over
-    next to, beside, alongside, adjacent to, by
+    next to, beside, alongside, adjacent to, by, at the side of
     near, near to, nearby, close to, close by
-    far from, far away from
-    behind, in back of
-    in front of, in front
-    left of, to the left of, on the left of, on the left side of
-    right of, to the right of, on the right of, on the right side of
+    far from, far away from, away from
+    behind, in back of, at the back of, beyond
+    in front of, in front, ahead of
+    left of, to the left of, on the left of, on the left side of, at the left of, at the left side of
+    right of, to the right of, on the right of, on the right side of, at the right of, at the right side of
     between, in between
     against, up against
+    across from, opposite, opposite to
+    in the middle of, in the centre of, in the center of
+    at the edge of, on the edge of
+    among, amongst
+    around
     at
 """
 # Whoever does one of these in a place is in that place: "sitting on" implies "on", but "talking on" does not.
 _POSTURES = (
     "sitting, standing, lying, resting, sleeping, hanging, parking, mounting, printing, growing, grazing, floating, "
-    "swimming, flying, walking, running, driving, skiing, playing"
+    "swimming, flying, walking, running, driving, skiing, playing, crouching, kneeling, sailing"
 )
 _BROADER = {
     "on top of": "on",
     "next to": "near",
+    "part of": "of",
     "under": "below",
     "riding": "on",
     "wearing": "having",
@@ -72,10 +85,11 @@ _BROADER = {
     "containing": "having",
 }
 _FILLERS = ("a", "an", "the", "is", "are", "be")
+_PLACED = ("parked", "mounted", "perched")  # no passives: in "parked by", the word "by" is a place
 _IRREGULAR = {"seated": "sitting"}  # its stem will not do: a bench that is "seating" a man does not sit
 
 
-class _Meaning(NamedTuple):
+class Meaning(NamedTuple):
     """The predicate "sitting beside" is the action "sit" in the place "next to". Either part may be empty."""
 
     action: str
@@ -84,45 +98,51 @@ class _Meaning(NamedTuple):
 
 def say_the_same(first: str, second: str) -> bool:
     """Whether two predicates are wordings of one relation, as "holds" and "grasping" are."""
-    return _meaning(first) == _meaning(second)
+    return meaning_of(first) == meaning_of(second)
 
 
 def implies(narrow: str, broad: str) -> bool:
     """Whether `broad` holds wherever `narrow` does, as "near" does where "standing beside" holds."""
-    return _meaning(broad) in _consequences(_meaning(narrow))
+    return meaning_of(broad) in consequences(meaning_of(narrow))
 
 
 @lru_cache(maxsize=2**14)
-def _consequences(meaning: _Meaning) -> frozenset[_Meaning]:
+def is_posture(action: str) -> bool:
+    """Whether the action of a `Meaning` says only how something is in a place, as sitting does."""
+    return action in map(_stems, _POSTURES.split(", "))
+
+
+@lru_cache(maxsize=2**14)
+def consequences(meaning: Meaning) -> frozenset[Meaning]:
     """This meaning, and all that follow from it."""
-    broader = {_meaning(narrow): _meaning(broad) for narrow, broad in _BROADER.items()}
-    postures = map(_stems, _POSTURES.split(", "))
-    place_alone = _Meaning("", meaning.place)
+    broader = {meaning_of(narrow): meaning_of(broad) for narrow, broad in _BROADER.items()}
+    place_alone = Meaning("", meaning.place)
 
     found = {meaning}
     if meaning in broader:
         found.add(broader[meaning])
-    if meaning.place and meaning.action in postures:
-        found |= _consequences(place_alone)
+    if meaning.place and is_posture(meaning.action):
+        found |= consequences(place_alone)
         if place_alone in broader:
-            found.add(_Meaning(meaning.action, broader[place_alone].place))
+            found.add(Meaning(meaning.action, broader[place_alone].place))
     return frozenset(found)
 
 
 @lru_cache(maxsize=2**14)
-def _meaning(predicate: str) -> _Meaning:
+def meaning_of(predicate: str) -> Meaning:
+    """All wordings of one relation give the same."""
     actions = _first_wordings(_SAME_ACTIONS)
     places = _first_wordings(_SAME_PLACES)
     stems = _stems(predicate)
     if stems in actions:
-        return _Meaning(actions[stems], "")
+        return Meaning(actions[stems], "")
     words = stems.split()
     for cut in range(len(words)):  # the longest ending that is a place
         action = " ".join(words[:cut])
         place = " ".join(words[cut:])
         if place in places:
-            return _Meaning(actions.get(action, action), places[place])
-    return _Meaning(stems or name_key(predicate), "")
+            return Meaning(actions.get(action, action), places[place])
+    return Meaning(stems or name_key(predicate), "")
 
 
 @cache
@@ -140,7 +160,7 @@ def _stems(phrase: str) -> str:
     words = [word for word in re.split(r"[-_\s]+", name_key(phrase)) if word and word not in _FILLERS]
     words = [_IRREGULAR.get(word, word) for word in words]
     # The ending of a passive matters: "covered" and "pulled by" turn "covering" and "pulling" round.
-    is_passive = re.search(r"[^e]ed( by)?$", " ".join(words))
+    is_passive = re.search(r"[^e]ed( by)?$", " ".join(words)) and words[0] not in _PLACED
     if is_passive:
         return "_".join(words)
     return " ".join(stemmer("english").stemWords(words))

@@ -2,8 +2,8 @@
 
 import typer
 
-from sgg.commands import evaluation, export, prediction, search, studies, sweep, training
+from sgg.commands import asking, evaluation, export, prediction, search, studies, sweep, training
 
 app = typer.Typer()
-for group in (training, prediction, search, export, evaluation, studies, sweep):
+for group in (training, prediction, asking, search, export, evaluation, studies, sweep):
     app.add_typer(group.app)

@@ -21,7 +21,7 @@ from sgg.commands.options import (
     RunVectors,
     ScoredSplit,
 )
-from sgg.settings.choices import NameSource, Task
+from sgg.settings.choices import NameSource, UserTask
 
 app = typer.Typer()
 
@@ -31,8 +31,11 @@ def evaluate(
     run: RunPath,
     data: options.Data,
     task: Annotated[
-        Task | None,
-        typer.Option(help="SGCls, the default, is given the boxes; PredCls also the labels; SGDet neither."),
+        UserTask | None,
+        typer.Option(
+            help="SGCls, the default, is given the boxes; PredCls also the labels; SGDet neither. "
+            "`claims` measures the probabilities of true and false relations."
+        ),
     ] = None,
     split: ScoredSplit = "test",
     vocabulary: Annotated[

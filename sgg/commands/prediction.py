@@ -26,7 +26,7 @@ from sgg.commands.options import (
     RunPath,
     RunVectors,
 )
-from sgg.settings.choices import Task
+from sgg.settings.choices import UserTask
 
 app = typer.Typer()
 
@@ -36,7 +36,12 @@ def predict(
     run: RunPath,
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Images, folders of them, or datasets.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE.jsonl", help="The graph file to write.")] = None,
-    task: Annotated[Task | None, typer.Option(help="By default, the boxes and labels that are given are used.")] = None,
+    task: Annotated[
+        UserTask | None,
+        typer.Option(
+            help="By default, the boxes and labels that are given are used. `claims` judges the given relations."
+        ),
+    ] = None,
     recursive: Annotated[bool, typer.Option("--recursive", help="Also take the photos in subfolders.")] = False,
     split: Annotated[options.Split | None, typer.Option(help="Predict this split alone.")] = None,
     classes: ClassesFile = None,
@@ -82,6 +87,8 @@ def predict(
     from sgg.settings.model_table import imported_model
 
     request = Request(Cut(top, unconstrained, threshold), features=features is not None)
+    if task == "claims":
+        request.require_suits_claims()
     has_several_processes = devices > 1 or "TORCHELASTIC_RUN_ID" in os.environ
     if (resume or has_several_processes) and not (out or draw or features):
         raise InputError(f"{'--resume' if resume else 'work in several processes'} needs --out, --draw or --features")

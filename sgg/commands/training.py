@@ -47,6 +47,9 @@ def train(
     start_from: Annotated[
         Path | None, typer.Option("--from", metavar="RUN", help="Fine-tune this run, or `starter`, with its settings.")
     ] = None,
+    judge_only: Annotated[
+        bool, typer.Option("--judge-only", help="Keep the names and scores of --from, and train only its judge.")
+    ] = False,
     config: Annotated[
         Path | None,
         typer.Option(metavar="FILE.toml|RUN", help="Settings that change the preset; or a run, or its run.json."),
@@ -77,7 +80,8 @@ def train(
 ) -> None:
     """Train a model. Options change the settings of --config, which change those of the preset or of --from."""
     import sgg
-    from graphs.datasets.loading import dataset_files, load_dataset
+    from graphs.datasets.loading import dataset_files, read_dataset
+    from graphs.images.reading import with_present_images
     from sgg.commands.inputs import model_inputs
     from sgg.runs.folder import RunFolder
     from sgg.settings.model_table import imported_model
@@ -133,12 +137,19 @@ def train(
         if config:
             inputs.append(config)
         _refuse_replacing(inputs, out)
-    datasets = [
-        load_dataset(path, images=images if number == 0 else None, without_missing_images=without_missing_images)
-        for number, path in enumerate(data)
-    ]
+    datasets = [read_dataset(path, images=images if number == 0 else None) for number, path in enumerate(data)]
+    if without_missing_images:
+        datasets = list(map(with_present_images, datasets))
     sgg.train(
-        datasets, out, settings, start_from=start_from, resume=resume, device=device, devices=devices, force=force
+        datasets,
+        out,
+        settings,
+        start_from=start_from,
+        judge_only=judge_only,
+        resume=resume,
+        device=device,
+        devices=devices,
+        force=force,
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from torch import Tensor
@@ -92,19 +92,26 @@ class CachedEncoder:
                 self._store(keys, extractor, results, outputs)
         return self.encoder.collate(photos, outputs)
 
-    def warm(self, photos: Sequence[Photo], *, batch_size: int = 16, show: bool = True) -> None:
+    def warm(
+        self, photos: Sequence[Photo], *, also: Collection[Output] = (), batch_size: int = 16, show: bool = True
+    ) -> None:
         """Cache the maps that fit. The photos are decoded beforehand, so that all damaged ones are named at once."""
-        missing = [photo for photo in photos if photo.exists and not self._holds_maps(photo)]
+        outputs = USUAL_OUTPUTS.union(also)
+        missing = [photo for photo in photos if photo.exists and not self._holds(photo, outputs)]
         require_decodable(list(dict.fromkeys(photo.path for photo in missing)), show=show)
-        fetched = iter(loaded_ahead(self.fetch, missing, self.encoder.device))
+        fetched = iter(loaded_ahead(partial(self.fetch, also=also), missing, self.encoder.device))
         for start in progress(range(0, len(missing), batch_size), "Computing feature maps", show=show):
             if self.caches["maps"].is_full:
                 break
             self.complete([next(fetched) for _ in missing[start : start + batch_size]])
 
-    def _holds_maps(self, photo: Photo) -> bool:
+    def _holds(self, photo: Photo, outputs: frozenset[Output]) -> bool:
         key = photo.key()
-        return all(self.caches["maps"].holds(self._entry(key, extractor)) for extractor in self.encoder.yielding("map"))
+        return all(
+            self.caches[kind].holds(self._entry(key, extractor))
+            for extractor in self.encoder.yielding(*outputs)
+            for kind in _kinds(extractor, outputs)
+        )
 
     def _cached(self, key: str, extractor: Extractor, outputs: frozenset[Output]) -> Result | None:
         """The extractor's part of `outputs`, if the cache has all of it."""

@@ -8,6 +8,7 @@ from sgg.data.regions import Regions
 
 BOX_GEOMETRY_WIDTH = 7
 PAIR_GEOMETRY_WIDTH = 23
+PLACEMENT_WIDTH = PAIR_GEOMETRY_WIDTH + 4 + 2  # with four offsets of borders, and two overlaps
 RELATIVE_OVERLAP_WIDTH = 4
 
 SMALLEST_SIDE = 0.005  # a shorter side counts as this long, so that its logarithm and ratios stay finite
@@ -16,6 +17,12 @@ SMALLEST_SIDE = 0.005  # a shorter side counts as this long, so that its logarit
 _IMAGE_CENTRE = 0.5
 _FRACTION_SCALE = 3
 _LOG_SIDE_SHIFT = 2
+
+BOX_NOISE = 0.05  # the standard deviation of a border's shift in training, as a share of the box's side
+
+# These two scales magnify small distances, and `asinh` then compresses the large ones.
+_BORDER_OFFSET_SCALE = 10
+_OVERLAP_SCALE = 2
 
 _IOU_EPSILON = 1e-3  # keeps a box that overlaps no other from dividing by zero
 
@@ -60,6 +67,37 @@ def pair_geometry(subjects: Tensor, objects: Tensor) -> Tensor:
         (subject_sides / object_sides).log(),
     ]
     return torch.cat(columns, dim=1)
+
+
+def jittered(boxes: Tensor) -> Tensor:
+    """Shift each border of `boxes [N, 4]` at random, and keep it inside the image."""
+    side_along_border = sides(boxes).repeat(1, 2)  # [N, 4] width, height, width, height
+    shifts = BOX_NOISE * torch.randn_like(boxes) * side_along_border
+    return (boxes + shifts).clamp(0, 1)
+
+
+def pair_placements(boxes: Tensor, pairs: Tensor) -> Tensor:
+    """Describe how the two boxes of each pair lie, without their labels.
+
+    A placement is the `pair_geometry` that other models read too, and six finer numbers: the offsets between the
+    boxes' four borders, and how far the boxes overlap along x and along y, as a share of the shorter side.
+    That overlap is negative where there is a gap.
+
+    Shapes:
+        - input: `boxes [N, 4]`, `pairs [2, A]`
+        - output: `[A, PLACEMENT_WIDTH]`
+    """
+    subjects = boxes.index_select(0, pairs[0])  # [A, 4]
+    objects = boxes.index_select(0, pairs[1])  # [A, 4]
+    border_offsets = _BORDER_OFFSET_SCALE * (subjects - objects)  # [A, 4]
+
+    overlap_start = subjects[:, :2].maximum(objects[:, :2])  # [A, 2]
+    overlap_end = subjects[:, 2:].minimum(objects[:, 2:])  # [A, 2]
+    shorter_sides = sides(subjects).minimum(sides(objects)).clamp(min=SMALLEST_SIDE)
+    overlaps = _OVERLAP_SCALE * (overlap_end - overlap_start) / shorter_sides  # [A, 2]
+
+    fine_features = torch.cat([border_offsets, overlaps], dim=1).asinh()
+    return torch.cat([pair_geometry(subjects, objects), fine_features], dim=1)
 
 
 def relative_overlaps(boxes: Tensor, labels: Tensor, all_pairs: Tensor, *, num_classes: int) -> Tensor:

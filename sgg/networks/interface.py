@@ -29,6 +29,7 @@ class Model(nn.Module):
         finds_boxes: It takes no boxes, and its backbone is its detector.
         has_context: Whether `--debias` has anything to take out.
         reads_names: Names are its input: it can choose among others, and keeps a parent run's.
+        has_judge: Its runs also train a judge, which gives probabilities. That needs `reads_names`.
         learns_reverses: Training also shows it the reverse of each annotated pair; see `Targets`.
         settles: Its last epochs are its best, so an earlier one is kept only if it is ahead by more than chance.
         exports: A trace of its prediction holds for any photo: it never branches on a value, and reads the number
@@ -42,6 +43,7 @@ class Model(nn.Module):
     finds_boxes: ClassVar[bool] = False
     has_context: ClassVar[bool] = True
     reads_names: ClassVar[bool] = False
+    has_judge: ClassVar[bool] = False
     learns_reverses: ClassVar[bool] = False
     settles: ClassVar[bool] = False
     exports: ClassVar[bool] = False

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from operator import index
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ from sgg.features.photos import Photo
 from sgg.prediction.batches import DEFAULT_BATCH_SIZE
 from sgg.prediction.predicted import PredictedGraph, Predicts, Request
 from sgg.prediction.tasks import chosen_task
-from sgg.settings.choices import Task
+from sgg.settings.choices import UserTask
 
 ImageInput = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | np.ndarray | torch.Tensor
 
@@ -37,19 +38,19 @@ class _Given(NamedTuple):
 
     graph: GraphSet
     photo: Photo
-    task: Task
+    task: UserTask
 
 
 def predict_images(run: Predicts, request: Request, image: Any, **given: Any) -> PredictedGraph | list[PredictedGraph]:
-    """`given` holds `boxes`, `labels` and `scores`. For a list of images, each has an entry for every image."""
+    """`given` holds `boxes`, `labels`, `scores` and `claims`. For a list of images, each has an entry an image."""
     if not isinstance(image, list | tuple):
-        return next(_predicted(run, request, [_read(image, None, **given)]))
+        return next(_predicted(run, request, [read_call(image, None, **given)]))
 
     columns = {name: _by_image(name, column, len(image)) for name, column in given.items()}
     graphs: list[PredictedGraph] = []
     for start in range(0, len(image), DEFAULT_BATCH_SIZE):  # so that only one batch is ever decoded
         rows = range(len(image))[start : start + DEFAULT_BATCH_SIZE]
-        batch = [_read(image[row], row, **{name: column[row] for name, column in columns.items()}) for row in rows]
+        batch = [read_call(image[row], row, **{name: column[row] for name, column in columns.items()}) for row in rows]
         graphs += _predicted(run, request, batch)
     return graphs
 
@@ -65,7 +66,7 @@ def _by_image(name: str, column: Any, images: int) -> list[Any]:
 
 def _predicted(run: Predicts, request: Request, batch: Sequence[_Given]) -> Iterator[PredictedGraph]:
     """The batch's graphs in its order. The images that have the same task are predicted together."""
-    rows_of_task: defaultdict[Task, list[int]] = defaultdict(list)
+    rows_of_task: defaultdict[UserTask, list[int]] = defaultdict(list)
     for row, given in enumerate(batch):
         rows_of_task[given.task].append(row)
 
@@ -81,7 +82,9 @@ def _predicted(run: Predicts, request: Request, batch: Sequence[_Given]) -> Iter
         yield predictions[row]
 
 
-def _read(image: Any, row: int | None, *, boxes: Any, labels: Any, scores: Any) -> _Given:
+def read_call(
+    image: Any, row: int | None, *, boxes: Any = None, labels: Any = None, scores: Any = None, claims: Any = None
+) -> _Given:
     """One image and its objects, checked as a line of a graph file is. `row` is its place in a list."""
     if isinstance(image, str | os.PathLike):
         source = os.fspath(image)
@@ -98,12 +101,31 @@ def _read(image: Any, row: int | None, *, boxes: Any, labels: Any, scores: Any) 
 
     with _naming(source):
         objects = object_records(boxes, labels, scores, size)
-    graph = from_records([{**record, "width": size[0], "height": size[1], "objects": objects}], source=source)
+        relations = [] if claims is None else _claim_records(claims, has_boxes=boxes is not None)
+    line = {**record, "width": size[0], "height": size[1], "objects": objects, "relations": relations}
+    graph = from_records([line], source=source)
     if fault := misread_boxes(graph.boxes):
         raise InputError(f"{source}: {fault[1]}")
+    if claims is not None:
+        return _Given(graph, photo, chosen_task(graph, "claims") if relations else "claims")
     if boxes is not None and not objects:  # the caller's detector found nothing, and ours is not asked
         return _Given(graph, photo, "predcls")
     return _Given(graph, photo, chosen_task(graph, None))
+
+
+def _claim_records(claims: Any, *, has_boxes: bool) -> list[dict[str, Any]]:
+    if not has_boxes:
+        raise InputError("claims need the boxes and labels that they are about; `ask` takes a bare photo")
+    records = []
+    for claim in in_order(claims, "claims", each="claim"):
+        try:
+            subject, predicate, target = claim
+            records.append({"subject": index(subject), "predicate": predicate, "object": index(target)})
+        except (TypeError, ValueError):
+            raise InputError(
+                f'the claim {claim!r:.100} must be the number of a box, a predicate and another: (0, "holding", 1)'
+            ) from None
+    return records
 
 
 @contextmanager

@@ -71,7 +71,7 @@ def _found_in_windows(graph: GraphSet, whole: Tensor, in_window: _PredictWindow)
     found = GraphSet.concatenate(by_window)
     kept = batched_nms(found.boxes, found.score, found.y, _SAME_OBJECT)[:MOST_DETECTIONS]
     objects = by_window[0].with_new_objects(torch.tensor([len(kept)]), found.boxes[kept], score=found.score[kept])
-    return replace(objects, y=found.y[kept], vocabulary=found.vocabulary)
+    return replace(objects, y=found.y[kept], vocabulary=found.vocabulary, object_columns=found.object_columns[kept])
 
 
 def _named_in_windows(graph: GraphSet, stretch: Tensor, task: Task, in_window: _PredictWindow) -> GraphSet:
@@ -82,7 +82,8 @@ def _named_in_windows(graph: GraphSet, stretch: Tensor, task: Task, in_window: _
     best = torch.cat([share_inside, torch.full_like(share_inside[:1], _INSIDE)]).argmax(dim=0, keepdim=True)
     labels = torch.stack([named.y for named in by_window]).gather(0, best)[0]
     scores = torch.stack([named.score for named in by_window]).gather(0, best)[0]
-    return replace(by_window[0], y=labels, score=scores)
+    columns = GraphSet.concatenate(by_window).object_columns[best[0] * len(labels) + torch.arange(len(labels))]
+    return replace(by_window[0], y=labels, score=scores, object_columns=columns)
 
 
 def _stretch(boxes: Tensor, whole: Tensor) -> Tensor:

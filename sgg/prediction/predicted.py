@@ -12,8 +12,8 @@ from graphs.core.graph_set import GraphSet
 from graphs.core.scene_graph import SceneGraph, counted
 from graphs.errors import InputError
 from sgg.prediction.ranking import Cut, Prediction
-from sgg.prediction.sure import sure_graph
-from sgg.settings.choices import Task
+from sgg.prediction.sure import PROBABLE, probable_claims, sure_graph
+from sgg.settings.choices import Task, UserTask
 
 if TYPE_CHECKING:
     from graphs.drawing.figures import Drawing
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 class _Rule(NamedTuple):
     threshold: float
     detected: bool
+    has_claims: bool = False  # the relations were given, and have no scores of the run
 
 
 class PredictedGraph(SceneGraph):
@@ -37,10 +38,21 @@ class PredictedGraph(SceneGraph):
         """The triplet score from which a relation is sure: the one given to `predict`, or else the run's own."""
         return self._known_rule().threshold
 
+    @property
+    def has_claims(self) -> bool:
+        """Whether its relations are a user's claims, which the run has judged."""
+        return self._known_rule().has_claims
+
     def sure(self) -> "PredictedGraph":
-        """The relations that reach `threshold`, each said once, and their objects. All their columns follow."""
+        """The relations that reach `threshold`, each said once, and their objects. All their columns follow.
+
+        Of a user's claims, it keeps those that are more probable than not.
+        """
         rule = self._known_rule()
-        sure = sure_graph(GraphSet.from_graphs([self]), rule.threshold, detected=rule.detected)
+        graphs = GraphSet.from_graphs([self])
+        sure = (
+            probable_claims(graphs) if rule.has_claims else sure_graph(graphs, rule.threshold, detected=rule.detected)
+        )
         graph = PredictedGraph.from_dict(sure[0].to_dict())
         graph._rule = rule
         graph._photo = self.photo
@@ -58,7 +70,8 @@ class PredictedGraph(SceneGraph):
         from graphs.drawing.figures import Drawing
 
         sure = self.sure()
-        summary = f"{counted(sure.num_edges, 'sure relation')}, at a threshold of {self.threshold:.2g}"
+        measure = "probability" if self.has_claims else "threshold"
+        summary = f"{counted(sure.num_edges, 'sure relation')}, at a {measure} of {self.threshold:.2g}"
         return replace(Drawing.of(sure, top=max(sure.num_edges, 1)), summary=summary)
 
     def _repr_png_(self) -> bytes | None:
@@ -80,6 +93,7 @@ class Predicts(Protocol):
 
     def predictions(self, graphs: GraphSet, *, task: Task, **options: Any) -> Iterable[Prediction]: ...
     def threshold(self, task: Task) -> float: ...
+    def check_claims(self, graphs: GraphSet) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -89,14 +103,26 @@ class Request:
     cut: Cut
     features: bool = False
 
-    def graphs(self, run: Predicts, given: GraphSet, task: Task, **options: Any) -> Iterator[PredictedGraph]:
+    def graphs(self, run: Predicts, given: GraphSet, task: UserTask, **options: Any) -> Iterator[PredictedGraph]:
         """One after another, with the options of `Run.predictions`. What can be refused beforehand is refused now."""
-        rule = _Rule(run.threshold(task) if self.cut.threshold is None else self.cut.threshold, task == "sgdet")
-        stream = run.predictions(given, task=task, features=self.features, **options)
+        if task == "claims":
+            self.require_suits_claims()
+            run.check_claims(given)
+            task = "predcls"
+            rule = _Rule(PROBABLE, detected=False, has_claims=True)
+        else:
+            rule = _Rule(run.threshold(task) if self.cut.threshold is None else self.cut.threshold, task == "sgdet")
+        stream = run.predictions(given, task=task, features=self.features, probabilities=True, **options)
         return (graph for prediction in stream for graph in self._graphs_of(prediction, rule))
 
+    def require_suits_claims(self) -> None:
+        if self != Request(Cut()):
+            raise InputError(
+                "every claim is returned as it came, so top, threshold, unconstrained and features do not apply"
+            )
+
     def _graphs_of(self, prediction: Prediction, rule: _Rule) -> Iterator[PredictedGraph]:
-        ranked = self.cut(prediction)
+        ranked = prediction.judged_claims() if rule.has_claims else self.cut(prediction)
         if self.features:
             ranked = prediction.with_features(ranked)
         for row in range(len(ranked)):

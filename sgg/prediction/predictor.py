@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,13 +20,24 @@ from sgg.devices import fp32_products
 from sgg.features.cached_encoder import CachedEncoder
 from sgg.features.encoder import Encoded, Encoder
 from sgg.features.extractor import NETWORK_LOCK, Output
+from sgg.judge.judge import Judge
+from sgg.judge.scene import Scene, objects_of
 from sgg.layers.averages import averages_of
 from sgg.networks.interface import Beliefs, Network, Question
-from sgg.prediction.ranking import Prediction
+from sgg.prediction.ranking import PROBABILITY, Prediction
 from sgg.prediction.tasks import Given
 from sgg.settings.choices import Debias, Task
 
 _FREQUENCY_SLOPE = 18  # with it, Visual Genome gets the weights that the code of Knyazev et al. gives it
+
+
+class _Believed(NamedTuple):
+    """The result of one pass of the network."""
+
+    graphs: GraphSet  # with every object named, and without relations
+    was_named: Tensor  # [N] by the network, and not by whoever gave the graphs
+    names: Names  # whose classes are those of `graphs`
+    beliefs: Beliefs
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +53,7 @@ class Predictor:
         embed: Gives the word vectors of given labels that the run does not know. A label without a vector is
             hidden from the network, which then names that object from the photo, and relates it under that name.
         favour_unseen: The factor on the odds of a triplet that training never showed.
+        judge: Gives probabilities. It changes no score.
     """
 
     network: Network
@@ -51,6 +64,7 @@ class Predictor:
     chosen_names: Names | None = None
     embed: Embed | None = None
     favour_unseen: float = 1
+    judge: Judge | None = None
 
     def __post_init__(self) -> None:
         self.network.declared.require_debias(self.debias)
@@ -61,33 +75,40 @@ class Predictor:
         if self.debias != "none" and not any(layer.count for layer in averages_of(self.network)):
             raise InputError("--debias needs the means that a model's `Average` layers take at the end of training")
 
-    @torch.no_grad()
-    def __call__(self, graphs: GraphSet, encoded: Encoded, *, task: Task, features: bool = False) -> Prediction:
+    def __call__(
+        self, graphs: GraphSet, encoded: Encoded, *, task: Task, features: bool = False, probabilities: bool = False
+    ) -> Prediction:
         """Predict for graphs whose `image_size` is known. Given boxes keep their scores and other columns.
 
         Args:
             encoded: The graphs' photos, with the `extra_outputs` of the task.
             features: Also give a vector for each object and each pair.
+            probabilities: Also have the judge, if there is one, stand ready for `Prediction.with_probabilities`.
         """
-        given = self.given(task)
-        graphs = given.objects_of(graphs)
-        names = self.names_to_find if given.boxes == "network" else self.names
-        detector_labels = None
-        if given.boxes == "detector":
-            graphs = with_detections(graphs, encoded.proposals)
-            detector_labels = self._detector_labels(encoded.proposals, names)
-        graphs, names, labels = self._read_labels(graphs, names, given)
-
-        extent = self.encoder.extent(graphs.image_size)
-        inputs = Inputs.of(graphs, extent, labels=labels, has_photo=encoded.has_photo, detector_labels=detector_labels)
-        inputs = inputs.with_maps(encoded.maps, encoded.cell_boxes)
-        beliefs = self._ask(inputs, self.question(names, finds=given.boxes == "network", features=features))
-
-        if given.boxes != "graphs":
-            graphs = _with_found_boxes(graphs, beliefs)
+        named, was_named, names, beliefs = self._believe(graphs, encoded, self.given(task), features)
         features_of_rows = (beliefs.node_features, beliefs.pair_features)
-        prediction = Prediction(_with_names(graphs, beliefs), beliefs.pairs, beliefs.predicates, features_of_rows)
-        return prediction.favouring_unseen(self.knowledge.train_counts, self.favour_unseen)
+        prediction = Prediction(named, beliefs.pairs, beliefs.predicates, features_of_rows, given=graphs)
+        prediction = prediction.favouring_unseen(self.knowledge.train_counts, self.favour_unseen)
+        if not probabilities or self.judge is None:
+            return prediction
+
+        token_width = self.judge.shape.token_width
+        if self._changes_beliefs:
+            scene = self.scene(named, encoded, token_width=token_width)
+        else:
+            scene = self._scene(named, names, beliefs, encoded, token_width)
+        named = replace(named, object_columns=named.object_columns.without_keys(PROBABILITY))  # an earlier run's
+        if was_named.any():
+            # A judge that reads no pixels knows nothing about names, so there the run's confidence has to do.
+            right = self.judge.names(scene.objects) if token_width else named.score
+            named = named.with_columns(objects={PROBABILITY: right.masked_fill(~was_named, torch.nan)})
+        return replace(prediction, graphs=named, judge=partial(self.judge.claim_probabilities, scene))
+
+    def scene(self, graphs: GraphSet, encoded: Encoded, *, token_width: int) -> Scene:
+        """What a judge reads about labelled graphs. The beliefs are those of the network as it was trained."""
+        plain = replace(self, reweight=0, debias="none", chosen_names=None) if self._changes_beliefs else self
+        named, _, names, beliefs = plain._believe(graphs, encoded, self.given("predcls"), features=False)
+        return self._scene(named, names, beliefs, encoded, token_width)
 
     @property
     def encoder(self) -> Encoder:
@@ -114,9 +135,14 @@ class Predictor:
         takes_proposals = self.encoder.yields("proposals") and not self.network.declared.finds_boxes
         return Given(boxes="detector" if takes_proposals else "network", labels=False)
 
-    def extra_outputs(self, task: Task) -> tuple[Output, ...]:
-        """What the task needs of the encoder, besides the map and the cells' boxes."""
-        return ("proposals",) if self.given(task).boxes == "detector" else ()
+    def extra_outputs(self, task: Task, *, probabilities: bool = False) -> list[Output]:
+        """What the task and the judge need of the encoder, besides the map and the cells' boxes."""
+        outputs: list[Output] = []
+        if self.given(task).boxes == "detector":
+            outputs.append("proposals")
+        if probabilities and self.judge and self.judge.shape.token_width:
+            outputs.append("hidden")
+        return outputs
 
     @cached_property
     def names(self) -> Names:
@@ -136,6 +162,34 @@ class Predictor:
         """What to ask of the network, on its device."""
         device = self.encoder.device
         return Question(names.to(device), self._log_weights.to(device), finds, self.debias, features)
+
+    @torch.no_grad()
+    def _believe(self, graphs: GraphSet, encoded: Encoded, given: Given, features: bool) -> _Believed:
+        graphs = given.objects_of(graphs)
+        names = self.names_to_find if given.boxes == "network" else self.names
+        detector_labels = None
+        if given.boxes == "detector":
+            graphs = with_detections(graphs, encoded.proposals)
+            detector_labels = self._detector_labels(encoded.proposals, names)
+        graphs, names, labels = self._read_labels(graphs, names, given)
+
+        extent = self.encoder.extent(graphs.image_size)
+        inputs = Inputs.of(graphs, extent, labels=labels, has_photo=encoded.has_photo, detector_labels=detector_labels)
+        inputs = inputs.with_maps(encoded.maps, encoded.cell_boxes)
+        beliefs = self._ask(inputs, self.question(names, finds=given.boxes == "network", features=features))
+
+        if given.boxes != "graphs":
+            graphs = _with_found_boxes(graphs, beliefs)
+        return _Believed(_with_names(graphs, beliefs), graphs.y == UNLABELLED, names, beliefs)
+
+    @property
+    def _changes_beliefs(self) -> bool:
+        """Whether its predicates' probabilities are other than those that the judge has learned to read."""
+        return self.reweight > 0 or self.debias != "none" or self.names.predicate_mix is not None
+
+    def _scene(self, graphs: GraphSet, names: Names, beliefs: Beliefs, encoded: Encoded, token_width: int) -> Scene:
+        objects = objects_of(graphs, names.vectors, encoded, self.encoder, token_width=token_width)
+        return Scene(graphs, objects, beliefs.pairs, beliefs.predicates, self.knowledge.own.predicates)
 
     def _ask(self, inputs: Inputs, question: Question) -> Beliefs:
         """Run the network, and bring its answer to the CPU."""

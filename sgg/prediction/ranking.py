@@ -1,5 +1,6 @@
 """From the probabilities of all pairs to ranked, named triplets."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -7,11 +8,16 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from graphs.core.graph_set import GraphSet
+from graphs.core.rows.columns import RELATION_FIELDS
 from graphs.core.segments import order_in_groups, rank_in_group
 from graphs.core.triplets import TripletCounts, triplet_scores
+from graphs.core.vocabulary import Vocabulary
 from graphs.errors import InputError
 
 DEFAULT_TOP = 100
+PROBABILITY = "probability"  # a column of relations, and of the objects that the run has named
+TRIPLET_PROBABILITY = "triplet_probability"
+_RELATIONS = ("edge_ptr", "edge_index", "relation_columns", *RELATION_FIELDS)
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,9 @@ class Prediction:
     pairs: Tensor  # [2, E] every ordered pair
     predicates: Tensor  # [E, predicates] probabilities; "no relation" has the rest
     features: tuple[Tensor, Tensor]  # of the objects and of all pairs; without columns unless asked for
+    given: GraphSet  # the graphs as they came, whose relations the network never saw
+    # For any relations among these objects, [E] the probability that they hold. None if no judge was asked.
+    judge: Callable[[GraphSet], Tensor] | None = None
 
     def ranked(self, *, top: int = DEFAULT_TOP, unconstrained: bool = False) -> GraphSet:
         """The graphs with their `top` relations, best first; one predicate a pair unless `unconstrained`."""
@@ -33,6 +42,23 @@ class Prediction:
         if unconstrained:  # the best `top` of all lie on the best `top` pairs
             pair, predicate = self._best_of_all(pair, probability[pair], top)
         return self.graphs.with_pairs(self.pairs[:, pair], predicate, score=self.predicates[pair, predicate])
+
+    def with_probabilities(self, graphs: GraphSet) -> GraphSet:
+        """Give relations among this prediction's objects their probabilities. All probabilities come from here."""
+        if self.judge is None:
+            return graphs
+        probability = self.judge(graphs)
+        # A label that was given has no probability, and counts as right.
+        names = graphs.object_columns.tensors.get(PROBABILITY, torch.ones_like(graphs.score)).nan_to_num(1)
+        triplet = probability * names[graphs.edge_index].prod(dim=0)
+        return graphs.with_columns(relations={PROBABILITY: probability, TRIPLET_PROBABILITY: triplet})
+
+    def judged_claims(self) -> GraphSet:
+        """The relations that came with the graphs, in their order and with their columns, and their probabilities."""
+        objects = self.graphs
+        vocabulary = Vocabulary(objects.vocabulary.objects, self.given.vocabulary.predicates)
+        relations = {name: getattr(self.given, name) for name in _RELATIONS}
+        return self.with_probabilities(replace(objects, vocabulary=vocabulary, **relations))
 
     def favouring_unseen(self, counts: TripletCounts, factor: float) -> "Prediction":
         """With `factor` times the odds for each triplet that `counts` lacks. A pair stays as likely to be related.
@@ -88,6 +114,6 @@ class Cut:
     def __call__(self, prediction: Prediction) -> GraphSet:
         ranked = prediction.ranked(top=self.top, unconstrained=self.unconstrained)
         if self.threshold is None:
-            return ranked
+            return prediction.with_probabilities(ranked)
         scores = triplet_scores(ranked.score, ranked.edge_index, ranked.edge_score)
-        return ranked.with_relations((scores >= self.threshold).nonzero()[:, 0])
+        return prediction.with_probabilities(ranked.with_relations((scores >= self.threshold).nonzero()[:, 0]))

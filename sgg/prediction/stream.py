@@ -1,6 +1,7 @@
 """The one path from graphs and their photos to predictions: for `predict`, `evaluate`, validation and the studies."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from PIL import Image
@@ -35,6 +36,7 @@ def stream_together(
     batch_size: int = DEFAULT_BATCH_SIZE,
     corruption: Corruption | None = None,
     features: bool = False,
+    probabilities: bool = False,
     photos: Sequence[Photo] | None = None,
     faults: list[str] | None = None,
 ) -> Iterator[list[Prediction]]:
@@ -46,6 +48,7 @@ def stream_together(
         graphs: Their `image_size` must be known.
         corruption: Damages the photos.
         features: Also give a vector for each object and each pair.
+        probabilities: Also ask the predictors' judges.
         photos: One for each graph, in place of the files that the graphs name.
         faults: Takes a message for each photo that cannot be decoded, whose graph is left out. Without it, that raises.
     """
@@ -58,31 +61,40 @@ def stream_together(
     first, first_task = assignments[0]
     if all(predictor.given(task).boxes != "graphs" for predictor, task in assignments):
         graphs = first.given(first_task).objects_of(graphs)  # true boxes that nobody reads must not size the batches
-    panoramas = {row for predictor, _ in assignments for row in _panoramas(predictor, graphs) if photos[row].exists}
+    panoramas = {row for predictor, _ in assignments for row in panorama_rows(predictor, graphs) if photos[row].exists}
     batches = encoded_batches(
         graphs,
         photos,
         first.source,
         batch_size=batch_size,
         most_pairs=min(predictor.network.most_pairs for predictor, _ in assignments),
-        also=first.extra_outputs(first_task),
+        also=first.extra_outputs(first_task, probabilities=probabilities),
         faults=faults,
         alone=panoramas,
     )
-    return ([_predict(assignment, batch, seen, features) for assignment in assignments] for batch, seen in batches)
+    predict = partial(predict_batch, features=features, probabilities=probabilities)
+    return ([predict(assignment, batch, seen) for assignment in assignments] for batch, seen in batches)
 
 
-def _predict(assignment: Assignment, graphs: GraphSet, seen: Encoded | Image.Image, features: bool) -> Prediction:
+def predict_batch(
+    assignment: Assignment,
+    graphs: GraphSet,
+    seen: Encoded | Image.Image,
+    *,
+    features: bool = False,
+    probabilities: bool = False,
+) -> Prediction:
     """`seen` is a batch's encoded photos, or the picture of one graph that is a panorama to some predictor."""
     predictor, task = assignment
     if isinstance(seen, Encoded):
-        return predictor(graphs, seen, task=task, features=features)
+        return predictor(graphs, seen, task=task, features=features, probabilities=probabilities)
 
     def predict_picture(graph: GraphSet, picture: Image.Image, task: Task) -> Prediction:
-        encoded = predictor.source([Photo("", picture=picture, recurs=True)], also=predictor.extra_outputs(task))
-        return predictor(graph, encoded, task=task, features=features)
+        outputs = predictor.extra_outputs(task, probabilities=probabilities)
+        encoded = predictor.source([Photo("", picture=picture, recurs=True)], also=outputs)
+        return predictor(graph, encoded, task=task, features=features, probabilities=probabilities)
 
-    if _panoramas(predictor, graphs):
+    if panorama_rows(predictor, graphs):
         return predict_panorama(graphs, seen, task, predict_picture)
     return predict_picture(graphs, seen, task)
 
@@ -103,7 +115,7 @@ def _reads_photos(assignment: Assignment, graphs: GraphSet) -> bool:
     return predictor.network.sees or not predictor.given(task).has_all_labels(graphs)
 
 
-def _panoramas(predictor: Predictor, graphs: GraphSet) -> list[int]:
+def panorama_rows(predictor: Predictor, graphs: GraphSet) -> list[int]:
     """The rows that this predictor takes window by window. That needs a model which can relate given objects."""
     if "predcls" not in predictor.tasks:
         return []

@@ -10,7 +10,7 @@ three steps:
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import torch
@@ -20,9 +20,12 @@ from graphs.core.boxes import area, iou, overlap
 from graphs.core.graph_set import GraphSet
 from graphs.core.segments import order_in_groups
 from graphs.core.triplets import triplet_scores
+from sgg.prediction.ranking import PROBABILITY
 
 # The triplet score from which a relation is sure, for a run that has not set its own on validation.
 DEFAULT_THRESHOLD = 0.02
+# The probability from which the answer to a claim or a question is yes.
+PROBABLE = 0.5
 
 # A detection with a lower score is a guess.
 SURE_OBJECT = 0.12
@@ -44,6 +47,13 @@ def sure_graph(graphs: GraphSet, threshold: float, *, detected: bool) -> GraphSe
     """The relations of `sure_rows` and their objects, with all their columns."""
     related = graphs.with_relations(sure_rows(graphs, threshold, detected=detected))
     return related.with_objects(related.degree > 0)
+
+
+def probable_claims(graphs: GraphSet) -> GraphSet:
+    """Those of a user's claims that the run takes for true, whatever their `holds` said, and their objects."""
+    probable = graphs.with_relations((graphs.relation_columns.tensors[PROBABILITY] >= PROBABLE).nonzero()[:, 0])
+    probable = replace(probable, holds=torch.ones_like(probable.holds))
+    return probable.with_objects(probable.degree > 0)
 
 
 def sure_rows(graphs: GraphSet, threshold: float, *, detected: bool) -> Tensor:

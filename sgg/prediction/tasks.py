@@ -11,7 +11,7 @@ from graphs.core.vocabulary import UNLABELLED
 from graphs.errors import InputError
 from graphs.support.console import note
 from sgg.features.photos import Photo
-from sgg.settings.choices import Task
+from sgg.settings.choices import UserTask
 
 
 class Given(NamedTuple):
@@ -55,12 +55,14 @@ class Given(NamedTuple):
                 )
 
 
-def chosen_task(graphs: GraphSet, task: Task | None, *, tell: bool = True) -> Task:
+def chosen_task(graphs: GraphSet, task: UserTask | None, *, tell: bool = True) -> UserTask:
     """`task`, if the graphs have what it needs; without one, the task that uses all that they give."""
     has_boxes = len(graphs.y) > 0
+    if task == "claims" and not len(graphs.edge_type):
+        raise InputError(f"{graphs.source} has no relations to judge; `sgg ask` answers questions about bare photos")
     if task in ("predcls", "sgcls") and len(graphs) and not has_boxes:
         raise InputError(f"{graphs.source} has no boxes, which {task} needs; without --task, they are detected")
-    if task == "predcls":
+    if task in ("predcls", "claims"):
         graphs.require_labels()
     if task != "sgdet":
         _require_unit_scores(graphs)

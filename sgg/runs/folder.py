@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Mapping
 from itertools import chain
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import torch
 from pydantic import BaseModel, NonNegativeFloat, TypeAdapter, ValidationError, model_validator
@@ -22,6 +22,7 @@ from graphs.support.files import PARTIAL, atomic_folder, refuse_inputs, require_
 from sgg.data.knowledge import USUAL_ASPECT, Knowledge
 from sgg.features.encoder import Encoder, Source
 from sgg.features.owl.detector import OpenProposer
+from sgg.runs.judge_files import JudgeFiles
 from sgg.runs.migrations import FORMAT_VERSION, migrated
 from sgg.runs.tensors import read_tensors, write_tensors
 from sgg.settings.settings import Settings
@@ -78,9 +79,18 @@ class Description(BaseModel, frozen=True):
         """The settings with which another run starts from this one."""
         settings = self.earlier_settings or self.settings
         detection = {"detector": self.settings.detector, "detector_side": self.settings.detector_side}
-        return settings.model_copy(
-            update={**detection, "flip": False}
-        )  # whether mirroring is safe depends on the names
+        # Whether mirroring is safe depends on the names. A child gets a judge even if this run has none.
+        return settings.model_copy(update={**detection, "flip": False, "judge_steps": settings.judge_steps or None})
+
+    def of_copy(self, weights_digest: str) -> Self:
+        """For a copy of this run, whose weights have that digest, which gets another judge."""
+        changes = {
+            "format_version": FORMAT_VERSION,
+            "settings": self.settings.portable(),
+            "earlier_settings": self.earlier_settings and self.earlier_settings.portable(),
+            "parent_digest": weights_digest,
+        }
+        return self.model_copy(update=changes)
 
     def with_published_sources(self) -> Self:
         """A run means published models by its names. A file or folder here that has such a name is never read."""
@@ -128,6 +138,8 @@ class RunFolder:
         self.path = Path(path)
         self.weights = self.path / "weights.safetensors"
         self.gan = self.path / "gan.safetensors"
+        self.judge = JudgeFiles.at(self.path, "judge")
+        self.start_judge = JudgeFiles.at(self.path, "start-judge")  # the parent's, until this run has its own
         self.checkpoint = self.path / "checkpoint.safetensors"
         self.start = self.path / "start.safetensors"
         self._description = self.path / "run.json"
@@ -168,8 +180,9 @@ class RunFolder:
         start: Mapping[str, Tensor] | None,
         *,
         force: bool,
+        parent: "RunFolder | None" = None,
     ) -> None:
-        """Write what training never changes. run.json, which makes the folder a run, comes last."""
+        """Write what training starts with, such as the parent's judge. run.json, which makes it a run, comes last."""
         if self.is_replaced():
             raise InputError(f"another command has started a run in {self.path}, which stays; choose another --out")
         copied = {"backbone": encoder.backbone, "detector": encoder.detector}
@@ -178,7 +191,7 @@ class RunFolder:
             self.path, force=force, inputs=chain(*sources.values()), last=self._description.name
         ) as scratch:
             draft = RunFolder(scratch)
-            write_text(draft._description, description.model_dump_json(indent=1) + "\n")
+            draft.write_description(description)
             tensors = {stored: getattr(knowledge, name) for name, stored in _STORED_AS.items()}
             for name, counts in (("train", knowledge.train_counts), ("seen", knowledge.seen_counts)):
                 tensors |= {f"{name}_triplets": counts.triplets, f"{name}_counts": counts.counts}
@@ -190,8 +203,10 @@ class RunFolder:
                     shutil.copyfile(file, scratch / name / file.name)
             if start:
                 write_tensors(draft.start, start)
+            if parent:
+                draft.inherit_judge(parent)
             # What a replaced run has learned must not pass for this one's.
-            stale = [self._metrics, self.checkpoint, self.start, self.weights, self.gan, self._thresholds]
+            stale = self._results()
             for name in sources if self.exists() else ():
                 stale += [file for file in (self.path / name).glob("*") if file.suffix in (".json", ".safetensors")]
             refuse_inputs(stale, chain(*sources.values()))
@@ -199,10 +214,33 @@ class RunFolder:
                 path.unlink(missing_ok=True)
         self._known_state = state_of(self._description)
 
+    def write_description(self, description: Description) -> None:
+        write_text(self._description, description.model_dump_json(indent=1) + "\n")
+
+    def inherit_judge(self, parent: "RunFolder") -> None:
+        if parent.judge.exists():
+            for file, copy in zip(parent.judge.required(), self.start_judge, strict=True):
+                shutil.copyfile(file, copy)
+
+    def files(self) -> list[Path]:
+        """All that the run has."""
+        own = [self._description, self._knowledge, self._fingerprints, *self._results()]
+        copies = [file for name in get_args(OpenPart) for file in (self.path / name).glob("*")]
+        return [file for file in (*own, *copies) if file.is_file()]
+
+    def remove_results(self) -> None:
+        """Delete what the run here has learned, before another takes its place."""
+        for path in self._results() if self.exists() else ():
+            path.unlink(missing_ok=True)
+
+    def _results(self) -> list[Path]:
+        trained = [self.weights, self.gan, *self.judge, *self.start_judge, self.checkpoint, self.start]
+        return [*trained, self._metrics, self._thresholds]
+
     def finish(self) -> None:
         """Delete what only `--resume` needed."""
-        self.checkpoint.unlink(missing_ok=True)
-        self.start.unlink(missing_ok=True)
+        for path in (self.checkpoint, self.start, *self.start_judge):
+            path.unlink(missing_ok=True)
 
     def remove_leftovers(self) -> None:
         """Delete the scratch files of a process that was killed while it wrote."""
@@ -249,7 +287,7 @@ class RunFolder:
             raise InputError(f"{self._knowledge} lacks the tensor {error}") from None
 
     def fingerprints(self, description: Description) -> Fingerprints:
-        """Of what this run and its parents trained and validated on."""
+        """Of what the relation models of this run and its parents trained and validated on. The judge has its own."""
         if description.format_version == 1:
             note(f"{self.path} has format version 1, which does not record its training images: a test may hold them")
             return Fingerprints.empty()
@@ -257,6 +295,10 @@ class RunFolder:
             return Fingerprints.from_tensors(read_tensors(self._fingerprints)[0])
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from None
+
+    def all_fingerprints(self, description: Description) -> Fingerprints:
+        """Of all that no test may hold."""
+        return self.judge.joined_with(self.fingerprints(description))
 
     def trained_weights(self) -> dict[str, Tensor]:
         if not self.weights.is_file():

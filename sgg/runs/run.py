@@ -2,11 +2,12 @@
 
 import copy
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import cache, cached_property, lru_cache, partial
 from itertools import compress
 from pathlib import Path
+from threading import Event
 from typing import TYPE_CHECKING, Any, overload
 
 import torch
@@ -23,16 +24,19 @@ from perturb.corruptions import Corruption
 from perturb.oracle import UPPER_BOUND
 from sgg.data.names import Names, checked_names
 from sgg.devices import pick_device
+from sgg.evaluation.claims import claim_scores, judge_claims
 from sgg.evaluation.diagnosis import Diagnosis
 from sgg.evaluation.evaluate import REPORT, evaluate
 from sgg.evaluation.leaks import SEEN, unseen
 from sgg.evaluation.marking import Marker
 from sgg.evaluation.recall import Scores
 from sgg.features.cached_encoder import CachedEncoder
-from sgg.features.photos import photos_of
+from sgg.features.photos import Photo, photos_of
+from sgg.judge.judge import NOT_CALIBRATED, Judge
 from sgg.networks.building import build_network
+from sgg.prediction.asking import Answer, PhotoQuestion, answers
 from sgg.prediction.batches import DEFAULT_BATCH_SIZE
-from sgg.prediction.calls import ImageInput, predict_images
+from sgg.prediction.calls import ImageInput, predict_images, read_call
 from sgg.prediction.predicted import PredictedGraph, Request
 from sgg.prediction.predictor import Predictor
 from sgg.prediction.ranking import DEFAULT_TOP, Cut, Prediction
@@ -42,7 +46,7 @@ from sgg.prediction.tasks import chosen_task
 from sgg.runs.folder import RunFolder
 from sgg.runs.own_names import dataset_names, lacking_names, user_names
 from sgg.runs.tensors import rebuilt
-from sgg.settings.choices import Debias, Device, NameSource, Protocol, Task, require_choice
+from sgg.settings.choices import Debias, Device, NameSource, Protocol, Task, UserTask, require_choice
 from sgg.settings.model_table import model_class
 from sgg.settings.settings import LOCAL, Settings
 
@@ -113,11 +117,12 @@ class Run:
         self.settings = self.description.settings
         self.vocabulary = self.description.vocabulary
         self.knowledge = folder.knowledge(self.description)
-        self._read_fingerprints = cache(partial(folder.fingerprints, self.description))  # every prediction needs them
+        self._read_fingerprints = cache(partial(folder.all_fingerprints, self.description))  # for every prediction
         self._thresholds = self.description.inherited_thresholds | folder.thresholds()
         self._vectors = vectors or self.settings.vectors
         self._embedded = lru_cache(2 * _REMEMBERED_LISTS)(partial(self.knowledge.embedded, source=self._vectors))
         self._with_lists: dict[object, Run] = {}  # what `with_names` gave lately
+        self._has_warned = Event()  # of uncalibrated probabilities; the copies that `with_names` makes share it
 
         kind = model_class(self.settings.model, model)
         encoder = folder.encoder(self.description, device)
@@ -142,6 +147,7 @@ class Run:
             debias=debias,
             embed=None if self._vectors.startswith(LOCAL) else self.vectors_of,
             favour_unseen=favour_unseen,
+            judge=folder.judge.read() if folder.judge.exists() else None,
         )
 
     def with_names(self, classes: Iterable[str] | None = None, predicates: Iterable[str] | None = None) -> "Run":
@@ -180,6 +186,7 @@ class Run:
         boxes: Any = None,
         labels: Any = None,
         scores: Any = None,
+        claims: Any = None,
         classes: Iterable[str] | None = None,
         predicates: Iterable[str] | None = None,
         threshold: float | None = None,
@@ -196,6 +203,8 @@ class Run:
                 Without them, the detector finds the objects.
             labels: The objects' names, for PredCls. The run names those that are `None`.
             scores: Your confidence in each box, from 0 to 1, which weighs in the ranking.
+            claims: Relations to judge, in place of the run's own, such as `[(0, "holding", 1)]`. The numbers count
+                `boxes`. They come back in their order, and `edge_probability` says how probable each one is.
             classes: The names to choose among for objects, in place of the run's own; see `with_names`.
             predicates: The same for relations.
             threshold: Keep the relations whose triplet score reaches this. `sure()` then goes by it too.
@@ -205,13 +214,55 @@ class Run:
         """
         request = Request(Cut(top, unconstrained, threshold), features)
         run = self.with_names(classes, predicates)
-        return predict_images(run, request, image, boxes=boxes, labels=labels, scores=scores)
+        return predict_images(run, request, image, boxes=boxes, labels=labels, scores=scores, claims=claims)
+
+    def ask(self, image: ImageInput, question: str | Sequence[str]) -> Answer:
+        """Whether any pair of things in a photo is so related.
+
+        Args:
+            image: One image, in any form that `predict` takes.
+            question: A subject, a predicate and an object: "person, riding, bicycle", or a tuple of the three.
+        """
+        asked = PhotoQuestion.read(question)
+        graph, photo, _ = read_call(image, None)
+        return next(self.answers(graph, [asked], photos=[photo]))
+
+    def answers(
+        self,
+        graphs: GraphSet,
+        questions: Sequence[PhotoQuestion],
+        *,
+        photos: Sequence[Photo] | None = None,
+        faults: list[str] | None = None,
+    ) -> Iterator[Answer]:
+        """`ask`, for each of the graphs' photos and each question. Their sizes must be known. No object is read."""
+        judge = self._require_judge()
+        if not judge.shape.token_width:
+            raise InputError(
+                f"{self.folder.path} cannot tell whether a thing is in a photo: its judge has learned from no photo "
+                "with an open-vocabulary detector. It can judge claims about your own boxes, with --task claims"
+            )
+        refusal = judge.refusal([question.predicate for question in questions])
+        if refusal:
+            raise InputError(refusal)
+        names = dict.fromkeys(name for question in questions for name in (question.subject, question.target))
+        finders = {name: _only_reading(self.with_names([name]).predictor) for name in names}
+        predictor = _only_reading(self.predictor)
+        bare = predictor.given("sgdet").objects_of(graphs)
+        return answers(predictor, finders, bare, photos or photos_of(graphs), questions, faults=faults)
+
+    def check_claims(self, graphs: GraphSet) -> None:
+        """Refuse claims if the run has no judge. A note names the predicates that get no probability."""
+        predicates = [graphs.vocabulary.predicates[row] for row in graphs.edge_type.unique().tolist()]
+        refusal = self._require_judge().refusal(predicates)
+        if refusal:
+            note(refusal)
 
     def predict_graphs(
         self,
         graphs: GraphSet,
         *,
-        task: Task | None = None,
+        task: UserTask | None = None,
         threshold: float | None = None,
         top: int = DEFAULT_TOP,
         unconstrained: bool = False,
@@ -219,8 +270,15 @@ class Run:
     ) -> Iterator[GraphSet]:
         """The predictions for a dataset's images, batch by batch. Without a `task`, what the graphs give is used."""
         cut = Cut(top, unconstrained, threshold)
-        batches = self.predictions(with_image_sizes(graphs), task=chosen_task(graphs, task), batch_size=batch_size)
-        return map(cut, progress(batches, "Predicting", total=-(-len(graphs) // batch_size)))
+        task = chosen_task(graphs, task)
+        finish: Callable[[Prediction], GraphSet] = cut
+        if task == "claims":
+            Request(cut).require_suits_claims()
+            self.check_claims(graphs)
+            task = "predcls"
+            finish = Prediction.judged_claims
+        batches = self.predictions(with_image_sizes(graphs), task=task, batch_size=batch_size, probabilities=True)
+        return map(finish, progress(batches, "Predicting", total=-(-len(graphs) // batch_size)))
 
     def predictions(self, graphs: GraphSet, *, task: Task, **options: Any) -> Iterable[Prediction]:
         """`predict_graphs` before ranking, for graphs of known sizes, with the options of `stream_together`."""
@@ -228,8 +286,9 @@ class Run:
         marker = Marker(self._fingerprints_if_readable(), graphs, photos)
         if task == "predcls":
             self._note_new_labels(graphs)
-        # Photos that are only predicted are seldom seen again, so their features are not stored.
-        predictor = replace(self.predictor, source=replace(self.predictor.source, stores=False))
+        if options.get("probabilities"):
+            self._note_calibration()
+        predictor = _only_reading(self.predictor)
         return map(marker.finished, stream(predictor, marker.graphs, task=task, photos=marker.photos, **options))
 
     def threshold(self, task: Task) -> float:
@@ -240,7 +299,7 @@ class Run:
         self,
         dataset: GraphSet,
         *,
-        task: Task | None = None,
+        task: UserTask | None = None,
         split: str = "test",
         vocabulary: NameSource | None = None,
         protocol: Protocol = "standard",
@@ -254,6 +313,7 @@ class Run:
 
         Args:
             task: By default SGCls, or SGDet for a model that finds its own boxes, or PredCls without photos.
+                "claims" measures the probabilities of the true and false relations, in place of recall.
             vocabulary: Whose names to choose among, "run" or "data". `for_dataset` explains the default.
             report: A folder for `report.html`, a page of what goes wrong. The scores then have `causes`.
             counts: Those that define the shot subsets, in place of the run's.
@@ -262,6 +322,23 @@ class Run:
         if task is None:
             task = self.predictor.tasks[0] if all(whole.image_path) else "predcls"
         truth = unseen(whole, [self.fingerprints])
+        scores: Scores = {"task": task, "split": split, SEEN: len(whole) - len(truth)}
+        if corruption:
+            scores["corruption"] = asdict(corruption)
+        if task == "claims":
+            if fabric and fabric.world_size > 1:
+                raise InputError("--task claims needs a single process: leave out --devices")
+            self.check_claims(truth)
+            truth = with_image_sizes(truth)
+            verdicts = judge_claims(self.predictor, truth, batch_size=batch_size, corruption=corruption)
+            scores["calibrated"] = self._require_judge().shape.is_calibrated
+            scores |= claim_scores(truth, verdicts, counts or self.counts(split))
+            if report is not None:
+                from sgg.evaluation.claims_page import write_claims_report
+
+                write_claims_report(truth, verdicts, scores, Path(report) / REPORT, run=self.folder.path.resolve().name)
+            return scores
+
         run = self.for_dataset(dataset, task, vocabulary)
         run.note_lacking_names(truth, [task])
         self._note_familiar_photos(dataset)
@@ -276,11 +353,8 @@ class Run:
             diagnose=report is not None,
         )
 
-        scores: Scores = {"task": task, "split": split, "vocabulary": "run" if run is self else "data"}
-        scores[SEEN] = len(whole) - len(truth)
+        scores["vocabulary"] = "run" if run is self else "data"
         scores |= recall.compute(counts or self.counts(split))
-        if corruption:
-            scores["corruption"] = asdict(corruption)
         if self.description.saw_test_labels:
             scores["upper_bound"] = UPPER_BOUND
         if report is not None and isinstance(recall, Diagnosis):
@@ -342,6 +416,8 @@ class Run:
         options.append(detector.revision if detector.is_local else detector.name)  # a revision may need the Hub
         described = [self.description.model_dump_json(), self._thresholds, options, vars(names.vocabulary)]
         digest = hashlib.sha256(f"{self.folder.weights_digest()} {described}".encode())
+        for weights in predictor.judge.state_dict().values() if predictor.judge else ():
+            digest.update(weights.numpy().tobytes())
         for tensor in (names.offered, names.vectors, names.prior, names.predicate_mix):
             digest.update(b"" if tensor is None else tensor.numpy().tobytes())
         return digest.hexdigest()
@@ -368,6 +444,26 @@ class Run:
                 f"{self.folder.path} has the model {self.settings.model}, whose names are fixed, unlike the default's"
             )
 
+    def _require_judge(self) -> Judge:
+        judge = self.predictor.judge
+        if judge:
+            self._note_calibration()
+            return judge
+        if not self.predictor.network.declared.has_judge:
+            cause = f"its model {self.settings.model} can have none; train the default model"
+        elif not self.folder.is_finished():
+            cause = "that is trained after the last epoch; `train --resume` goes on"
+        else:
+            cause = f"it was trained without one; `train DATA --from {self.folder.path} --judge-only` adds one"
+        raise InputError(f"{self.folder.path} gives scores but no probabilities, since it has no judge: {cause}")
+
+    def _note_calibration(self) -> None:
+        """Say once that the probabilities cannot be trusted."""
+        judge = self.predictor.judge
+        if judge and not judge.shape.is_calibrated and not self._has_warned.is_set():
+            self._has_warned.set()
+            note(f"{self.folder.path}: {NOT_CALIBRATED}")
+
     def _note_caveats(self) -> None:
         epochs = len(self.folder.history())
         if epochs < self.settings.epochs:
@@ -392,3 +488,8 @@ class Run:
                 f"{published.format.name}'s photos are Visual Genome's, on whose boxes OWL was trained: "
                 "the detector has probably seen these objects, so SGCls and SGDet are optimistic"
             )
+
+
+def _only_reading(predictor: Predictor) -> Predictor:
+    """Photos that are only predicted are seldom seen again, so their features are not stored in the cache."""
+    return replace(predictor, source=replace(predictor.source, stores=False))

@@ -9,6 +9,7 @@ Augment = Literal["none", "labels", "gan", "rand", "neigh", "graphn", "oracle"]
 Norm = Literal["none", "in", "snr", "nrm", "nrm-peak"]
 Loss = Literal["dnorm", "mean"]
 Task = Literal["sgcls", "predcls", "sgdet"]
+UserTask = Literal["sgcls", "predcls", "sgdet", "claims"]  # "claims" is PredCls, after which given relations are judged
 TrainedTask = Literal["sgcls", "sgdet"]
 Resample = Literal["none", "predicates", "triplets"]
 Debias = Literal["none", "tde", "te"]

@@ -5,7 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from generator.settings import GanSettings
 from graphs.errors import InputError, describe
@@ -102,6 +110,7 @@ class Settings(TypedTable):
     resample: Resample = "none"
     resample_power: float = Field(default=1, gt=0, le=1)
     precision: Precision = "fp32"
+    judge_steps: NonNegativeInt | None = None  # None follows the number of claims, and 0 trains no judge
 
     # Augmentation
     augment: Augment = "none"

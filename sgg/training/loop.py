@@ -1,6 +1,6 @@
 """The training loop: steps, validation after each epoch, the best weights, and checkpoints."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -41,6 +41,7 @@ class Loop:
         predictor: Predicts with the network that is being trained, for validation.
         validation: The graphs to validate on. There may be none.
         position: How far training has come. The loop advances it.
+        train_judge: Follows the last epoch, with the weights that were kept. None if the run gets no judge.
     """
 
     folder: RunFolder
@@ -49,6 +50,7 @@ class Loop:
     predictor: Predictor
     validation: GraphSet
     position: Position
+    train_judge: Callable[[Predictor, RunFolder], None] | None = None
     _upcoming: Iterator[Example] = field(init=False)
 
     def run(self) -> None:
@@ -187,7 +189,7 @@ class Loop:
         return _RECALL_DEVIATION / relations**0.5
 
     def _complete_weights(self) -> None:
-        """Store the GAN. Then load the weights that were kept, and measure their means and their thresholds."""
+        """Store the GAN. Then load the kept weights, measure their means and thresholds, and train the judge."""
         network = self.step.network
         settings = self.step.settings
         if self.step.gan and self._is_main_process:
@@ -201,6 +203,9 @@ class Loop:
         if self._is_main_process:
             write_tensors(self.folder.weights, network.state_dict(), notes)
             self.folder.write_thresholds(thresholds(self.validation, self.predictor, settings.task))
+        with failing_together(self.step.fabric):
+            if self._is_main_process and self.train_judge:
+                self.train_judge(self.predictor, self.folder)
 
     def _leave_usable_run(self) -> None:
         """After Ctrl+C, store the present weights if no epoch's were kept."""

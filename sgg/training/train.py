@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import torch
@@ -30,7 +31,7 @@ from sgg.settings.model_table import model_class
 from sgg.settings.settings import Settings
 from sgg.training.augmentation import box_mover, fill_bank, perturbation_for
 from sgg.training.batches.examples import Examples
-from sgg.training.batches.mixture import Mixture
+from sgg.training.batches.mixture import Mixture, without_held_out
 from sgg.training.batches.schedule import Schedule, derived_seed
 from sgg.training.checkpoint import Position, load_checkpoint
 from sgg.training.checks import (
@@ -41,6 +42,8 @@ from sgg.training.checks import (
     seen_graphs,
     training_graphs,
 )
+from sgg.training.judging.lessons import lists_claims
+from sgg.training.judging.stage import JudgeStage, are_corrections, train_judge_alone
 from sgg.training.loop import Loop
 from sgg.training.origin import Origin
 from sgg.training.step import JointStep
@@ -52,6 +55,7 @@ def train(
     settings: Settings | None = None,
     *,
     start_from: Path | str | None = None,
+    judge_only: bool = False,
     resume: bool = False,
     validate: bool = True,
     device: Device = "auto",
@@ -62,8 +66,10 @@ def train(
 
     Args:
         dataset: Of several, the first gives the validation split, and the others' training splits add examples.
+            Those of the others that list true and false claims teach only the judge.
         settings: By default the run's own when resuming, or else those of `start_from`, or else the `default` preset.
         start_from: A run, or "starter", whose weights to go on from. The vocabulary becomes the dataset's.
+        judge_only: Keep all of `start_from` but its judge. A few corrections imply this.
         resume: Go on with the run in `out`, if there is one.
         validate: Keep the epoch that scores best on validation, which is taken from the training split if the
             dataset has none. Otherwise keep the last.
@@ -78,9 +84,18 @@ def train(
     origin = Origin.of(folder, start_from=start_from, resume=resume, force=force)
     settings = settings or origin.settings
     model = model_class(settings.model)
-    first, *others = [dataset] if isinstance(dataset, GraphSet) else dataset
-    first = with_splits(first)
-    mixture = Mixture.of(with_validation(first) if validate else first, others)
+    datasets: Sequence[GraphSet] = [dataset] if isinstance(dataset, GraphSet) else dataset
+    if judge_only or are_corrections(datasets, origin.parent, settings):
+        return _train_judge_alone(datasets, origin, settings, device=device, force=force)
+
+    first = with_validation(with_splits(datasets[0])) if validate else with_splits(datasets[0])
+    others = without_held_out(first, datasets[1:])
+    has_judge = model.has_judge and settings.judge_steps != 0
+    teach_relations = [not (has_judge and lists_claims(other)) for other in others]
+    for other, teaches_relations in zip(others, teach_relations, strict=True):
+        if not teaches_relations:
+            note(f"{other.source} lists true and false claims, so it teaches the judge, and changes no score")
+    mixture = Mixture.of(first, list(compress(others, teach_relations)))
     seen = seen_graphs(mixture.graphs)
     require_few_names(model, seen)
     if origin.stored:
@@ -93,6 +108,7 @@ def train(
     training = training_graphs(seen)
     with_photo = training[photo_mask(training)]
     require_photos(settings, training)
+    judge_stage = JudgeStage.of([first, *others], [True, *teach_relations], settings) if has_judge else None
 
     # 2. Settle the settings, the encoder and the names.
     settings = origin.fitted(settings, training)
@@ -127,7 +143,9 @@ def train(
             elif fabric.is_global_zero:
                 start = step.network.state_dict() if origin.parent else None
                 description = origin.description(settings, encoder, seen, knowledge, map_shape)
-                folder.create(description, knowledge, encoder, origin.fingerprints(seen), start, force=force)
+                fingerprints = origin.fingerprints(seen)
+                parent = origin.parent.folder if origin.parent and has_judge else None
+                folder.create(description, knowledge, encoder, fingerprints, start, force=force, parent=parent)
         has_checkpoint = fabric.broadcast(origin.stored is not None and folder.checkpoint.is_file())
         if step.gan and not has_checkpoint:
             fill_bank(step.gan, with_photo, source, show=fabric.is_global_zero)
@@ -148,8 +166,30 @@ def train(
         if model.needs_photos(settings):
             validation = validation[photo_mask(validation)]
         position = load_checkpoint(folder.checkpoint, step) if has_checkpoint else Position()
-        Loop(folder, step, examples, Predictor(step.network, knowledge, source), validation, position).run()
+        predictor = Predictor(step.network, knowledge, source)
+        Loop(folder, step, examples, predictor, validation, position, judge_stage).run()
     fabric.barrier()
+    return time.perf_counter() - started
+
+
+def _train_judge_alone(
+    datasets: Sequence[GraphSet], origin: Origin, settings: Settings, *, device: Device, force: bool
+) -> float:
+    if origin.stored and origin.folder.is_finished():
+        note(f"{origin.folder.path} has already finished")
+        return 0
+    if origin.parent is None:
+        raise InputError("--judge-only teaches the judge of a finished run; name that run with --from")
+    note(f"only the judge learns, so the names and scores stay those of {origin.parent.folder.path}")
+    started = time.perf_counter()
+    # Nothing is chosen here by validation, so claims that have no split all train.
+    first, *others = [
+        with_splits(dataset) if any(dataset.split) else replace(dataset, split=["train"] * len(dataset))
+        for dataset in datasets
+    ]
+    first.require_split("train")
+    datasets = [first, *without_held_out(first, others)]
+    train_judge_alone(datasets, origin.folder, origin.parent, settings, pick_device(device), force=force)
     return time.perf_counter() - started
 
 
@@ -180,11 +220,12 @@ def _fill_cache(
     source: CachedEncoder, seen: GraphSet, with_photo: GraphSet, settings: Settings, fabric: Fabric
 ) -> tuple[int, int, int]:
     """Cache the maps of the `seen` graphs, and degraded copies of those that train. Returns the shape of a map."""
-    photos = photos_of(share_of(seen, fabric))
-    if settings.degraded_share:
-        photos += [photo.degraded() for photo in photos_of(share_of(with_photo, fabric))]
+    has_judge = model_class(settings.model).has_judge and settings.judge_steps != 0
     with failing_together(fabric):
-        source.warm(photos, show=fabric.is_global_zero)
+        source.warm(photos_of(share_of(seen, fabric)), also=["hidden"] if has_judge else [], show=fabric.is_global_zero)
+        if settings.degraded_share:
+            copies = [photo.degraded() for photo in photos_of(share_of(with_photo, fabric))]
+            source.warm(copies, show=fabric.is_global_zero)
     _, channels, height, width = source(photos_of(with_photo[:1])).maps.shape
     return channels, height, width
 

@@ -139,7 +139,16 @@ def tiny(tiny_backbone, tiny_detector, toy_vectors):
     }
     sources = {"backbone": str(tiny_backbone), "detector": str(tiny_detector), "vectors": str(toy_vectors)}
     return sgg.Settings().updated(
-        {**widths, **sources, "image_side": 64, "epochs": 2, "gan": gan, "model": "motifs", "runtime": "fp32"}
+        {
+            **widths,
+            **sources,
+            "image_side": 64,
+            "epochs": 2,
+            "judge_steps": 3,
+            "gan": gan,
+            "model": "motifs",
+            "runtime": "fp32",
+        }
     )
 
 

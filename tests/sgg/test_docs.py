@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 
 import sgg
 from graphs import write_graphs
@@ -48,6 +49,9 @@ def workshop(toy, toy_vectors, tmp_path, monkeypatch):
         "predictions",
     ):
         write_graphs(few, f"{name}.jsonl")
+    claims = replace(few, holds=torch.arange(len(few.holds)) % 3 > 0)
+    for name in ("data/judged/graphs", "corrections"):
+        write_graphs(claims, f"{name}.jsonl")
     Path("data/gqa/images").symlink_to(Path(few.image_path[0]).parent)
     Path("photos").mkdir()
     for name in ("kitchen.jpg", "photos/kitchen.jpg"):
@@ -96,7 +100,9 @@ def test_the_examples_with_the_starter_run(workshop, cli):
 
 
 @pytest.mark.parametrize(
-    "page", [*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "sgg/starter/README.md"], ids=lambda page: page.stem
+    "page",
+    [*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "sgg/starter/README.md", ROOT / "experiments/judge/README.md"],
+    ids=lambda page: page.stem,
 )
 def test_links_lead_to_files_and_headings(page):
     def anchors(path):

@@ -85,7 +85,7 @@ def test_unseen_triplets_gain_odds_and_a_pair_stays_as_related():
     counts = TripletCounts.of(scene(["ant", "cup", "table"], [(1, "on", 2), (0, "on", 2), (2, "above", 1)]))
     graphs = scene(["table", "cup", "yak"], [(0, "near", 1), (0, "on", 1)]).without_relations()
     pairs, near_and_on = torch.tensor([[1, 0, 2, 1], [0, 1, 0, 2]]), torch.tensor([[0.2, 0.3]] * 3 + [[0, 0]])
-    prediction = Prediction(graphs, pairs, near_and_on, ())
+    prediction = Prediction(graphs, pairs, near_and_on, (), graphs)
 
     favoured = prediction.favouring_unseen(counts, 3)
 

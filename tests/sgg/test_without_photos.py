@@ -18,7 +18,7 @@ from sgg.models import MODELS
 from sgg.networks.closed_stage import ClosedTwoStage
 from sgg.networks.open_stage import OpenTwoStage
 from sgg.prediction.stream import stream
-from sgg.training.batches.mixture import Mixture
+from sgg.training.batches.mixture import Mixture, without_held_out
 from sgg.training.batches.schedule import Schedule
 from sgg.training.step import JointStep
 
@@ -187,7 +187,7 @@ def test_one_dataset_does_not_teach_that_another_s_predicates_are_false(tiny, tm
 def test_what_the_first_dataset_holds_out_is_not_trained_on_through_another(toy):
     other = replace(bare(toy), split=["train"] * len(toy), image_id=[f"other {name}" for name in toy.image_id])
 
-    mixture = Mixture.of(toy, [other])
+    mixture = Mixture.of(toy, without_held_out(toy, [other]))
 
     assert len(mixture.graphs) == len(toy) + toy.split.count("train")
 

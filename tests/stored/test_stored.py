@@ -8,6 +8,7 @@ import torch
 
 import sgg
 from graphs import read_graphs, write_graphs
+from sgg.runs.migrations import FORMAT_VERSION
 
 VERSIONS = sorted(Path(__file__).parent.glob("version-*"))
 
@@ -31,7 +32,9 @@ class TestStored:
         assert cli("train", data, "--from", folder / "run", "--epochs", 1, "--out", tmp_path / "child").status == 0
 
 
-@pytest.mark.parametrize(("version", "prefix"), [(1, ""), (2, ""), (2, "open-"), (3, ""), (3, "open-")])
+@pytest.mark.parametrize(
+    ("version", "prefix"), [(1, ""), (2, ""), (2, "open-"), (3, ""), (3, "open-"), (4, ""), (4, "open-")]
+)
 def test_a_run_predicts_what_it_did(version, prefix):
     folder = VERSIONS[version - 1]
     stored = read_graphs(folder / f"{prefix}predicted.jsonl")
@@ -40,3 +43,18 @@ def test_a_run_predicts_what_it_did(version, prefix):
 
     assert [graph.triplets() for graph in found] == [graph.triplets() for graph in stored]
     torch.testing.assert_close(found.edge_score, stored.edge_score, atol=1e-3, rtol=0)
+
+
+def test_a_judge_gives_the_probabilities_that_it_did():
+    stored = VERSIONS[3] / "open-predicted.jsonl"
+
+    (found,) = sgg.load(VERSIONS[3] / "open-run", device="cpu").predict_graphs(read_graphs(stored), task="claims")
+
+    wanted = [claim.get("probability", torch.nan) for line in lines_of(stored) for claim in line["relations"]]
+    probabilities = found.relation_columns.tensors["probability"]
+    assert not probabilities.isnan().all()
+    torch.testing.assert_close(probabilities, torch.tensor(wanted), atol=1e-3, rtol=0, equal_nan=True)
+
+
+def test_every_format_version_is_stored():
+    assert len(VERSIONS) == FORMAT_VERSION

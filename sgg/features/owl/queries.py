@@ -70,7 +70,7 @@ class Queries:
             for name, query in zip(names, self._queries(names), strict=True)
             if any(word.isalpha() for word in name.split()) and query.tokens > len(_plain(name).split())
         ]
-        if 2 * len(spelled_out) > among:
+        if 2 * len(spelled_out) > among > 1:  # one word tells nothing: it also spells out "computer"
             note(f"the detector may not know {some(spelled_out)}; it finds things by their everyday English names")
 
     def require_trainable(self, names: Sequence[str]) -> None:

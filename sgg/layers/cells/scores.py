@@ -47,13 +47,16 @@ class CellScores(NamedTuple):
             - input: `maps [P, C, H, W]`, `boxes [N, 4]` in fractions of the map, `map_of_box [N]`
             - output: `[N, C]`
         """
-        cells_per_map = self.boxes.size(1)
+        best_cells, weights = self.matches(boxes, map_of_box)
+        all_cells = maps.permute(0, 2, 3, 1).reshape(-1, maps.size(1)).float()  # [P × T, C]
+        rows = best_cells + self.boxes.size(1) * map_of_box[:, None]
+        return embedding_bag(rows, all_cells, per_sample_weights=weights, mode="sum")
+
+    def matches(self, boxes: Tensor, map_of_box: Tensor) -> tuple[Tensor, Tensor]:
+        """For `matched_cells`: [N, MATCHED_CELLS] each box's best cells within its map, and their weights."""
         # [N, T, 4] with each coordinate in one block of memory, which makes the IoU several times faster.
         candidates = self.boxes.permute(2, 0, 1).contiguous()[:, map_of_box].permute(1, 2, 0)
         overlap = iou(boxes[:, None], candidates)  # [N, T]
         fit = _OVERLAP_WEIGHT * (overlap + _LEAST_IOU).log() + _SALIENCE_WEIGHT * self.salience[map_of_box]
-        best_fit, best_cells = fit.topk(min(MATCHED_CELLS, cells_per_map))
-
-        all_cells = maps.permute(0, 2, 3, 1).reshape(-1, maps.size(1)).float()  # [P × T, C]
-        rows = best_cells + cells_per_map * map_of_box[:, None]
-        return embedding_bag(rows, all_cells, per_sample_weights=best_fit.softmax(dim=1), mode="sum")
+        best_fit, best_cells = fit.topk(min(MATCHED_CELLS, self.boxes.size(1)))
+        return best_cells, best_fit.softmax(dim=1)

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from sgg.fast import Linear, linear
-from sgg.layers.geometry import BOX_GEOMETRY_WIDTH
+from sgg.layers.geometry import BOX_GEOMETRY_WIDTH, PLACEMENT_WIDTH
 from sgg.models.open.attention import HEADS, MESSAGE_WIDTH, PairAttention
-from sgg.models.open.layout import PLACEMENT_WIDTH, SceneGeometry
+from sgg.models.open.layout import SceneGeometry
 
 
 class ObjectContext(nn.Module):

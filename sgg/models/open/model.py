@@ -14,12 +14,12 @@ from sgg.data.regions import Regions
 from sgg.data.targets import IMPOSSIBLE, Losses, Targets
 from sgg.fast import Linear
 from sgg.features.encoder import Encoder
-from sgg.layers.geometry import BOX_GEOMETRY_WIDTH
+from sgg.layers.geometry import BOX_GEOMETRY_WIDTH, jittered
 from sgg.layers.naming import among_known, final_labels, label_probabilities
 from sgg.models.open import sizes
 from sgg.models.open.confusions import PredicateConfusions
 from sgg.models.open.context import ObjectContext
-from sgg.models.open.layout import SceneGeometry, jittered, pair_layouts
+from sgg.models.open.layout import SceneGeometry, pair_layouts
 from sgg.models.open.names import NameEmbedding
 from sgg.models.open.pairs import PairEmbedding, VisualResidual, pair_mlp
 from sgg.models.open.predicates import PredicateClassifier
@@ -63,6 +63,7 @@ class OpenModel(RelationModel):
 
     # `sgg.networks.interface.Model` explains these.
     reads_names = True
+    has_judge = True
     learns_reverses = True
     settles = True  # its last epochs are its best
     exports = True

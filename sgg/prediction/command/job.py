@@ -22,7 +22,7 @@ from sgg.prediction.command.outputs import Outputs
 from sgg.prediction.command.sources import Sources
 from sgg.prediction.predicted import PredictedGraph, Predicts, Request
 from sgg.prediction.tasks import chosen_task
-from sgg.settings.choices import Task
+from sgg.settings.choices import UserTask
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
@@ -72,7 +72,7 @@ class Job:
     run: Predicts
     recipe: str
     request: Request
-    task: Task | None
+    task: UserTask | None
     sure: bool
     batch_size: int
     outputs: Outputs
@@ -154,14 +154,16 @@ class Job:
         """An image is due again if its photo was replaced, or its drawing removed."""
         return _digest(f"{image.photo_state}, {_state(self.outputs.picture(image.row))}")
 
-    def _stream(self, part: GraphSet, rows: Sequence[int], task: Task, faults: list[str]) -> Iterator[PredictedGraph]:
+    def _stream(
+        self, part: GraphSet, rows: Sequence[int], task: UserTask, faults: list[str]
+    ) -> Iterator[PredictedGraph]:
         if len(part.y):  # whether boxes fit their images is judged on the whole dataset
             return self._predicted(part, rows, task, faults)
         chunks = part.select(rows).chunks(_OPENED_TOGETHER)
         return chain.from_iterable(self._predicted(chunk, range(len(chunk)), task, faults) for chunk in chunks)
 
     def _predicted(
-        self, graphs: GraphSet, rows: Sequence[int], task: Task, faults: list[str]
+        self, graphs: GraphSet, rows: Sequence[int], task: UserTask, faults: list[str]
     ) -> Iterator[PredictedGraph]:
         """The predictions for these rows. An image that cannot be read adds to `faults` instead."""
         graphs, fault_of_row = sized_images(graphs)

@@ -18,6 +18,7 @@ from graphs.support.files import atomic, relative_path
 from sgg.prediction.command.feature_file import write_features
 from sgg.prediction.command.journal import Entry, Journal
 from sgg.prediction.predicted import PredictedGraph
+from sgg.prediction.ranking import PROBABILITY
 from sgg.prediction.sure import SURE_OBJECT
 
 GRAPHS_PRINTED = 3  # where the graphs also go to a file
@@ -84,7 +85,7 @@ class Outputs:
     def show(self, row: int, graph: PredictedGraph, *, prints: bool) -> None:
         """Draw the graph, and print it if it is one of the first or has nowhere else to go."""
         if prints and not self._as_json and (self.only_prints or self._graphs_printed < GRAPHS_PRINTED):
-            print_sure(graph)
+            (print_claims if graph.has_claims else print_sure)(graph)
             self._graphs_printed += 1
         picture = self.picture(row)
         if picture:
@@ -120,6 +121,16 @@ class Outputs:
             note(f"drew {graphs} in {self._draw}")
         if self._as_json:
             _print_json((fields.printed_json for fields in stored()), faults)
+
+
+def print_claims(graph: PredictedGraph) -> None:
+    """Print each claim with its probability."""
+    names = graph.names()
+    rows = []
+    for claim in graph.to_record()["relations"]:
+        probability = f"{claim[PROBABILITY]:.2f}" if PROBABILITY in claim else "unknown"
+        rows.append((probability, names[claim["subject"]], claim["predicate"], names[claim["object"]]))
+    print_table(["probability", "subject", "predicate", "object"], rows, title=graph.image_id)
 
 
 def print_sure(graph: PredictedGraph) -> None:

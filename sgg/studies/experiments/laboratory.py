@@ -37,7 +37,7 @@ from sgg.studies.bootstrap import Bootstrap, Difference
 from sgg.studies.experiments.file import Evaluation, Variant
 from sgg.studies.fidelity import Fidelity, capped_mean
 from sgg.studies.trials import Trial, Trials, dataset_digest
-from sgg.training.batches.mixture import Mixture
+from sgg.training.batches.mixture import Mixture, without_held_out
 from sgg.training.batches.schedule import Schedule
 from sgg.training.checks import require_trainable, training_graphs
 from sgg.training.origin import Origin
@@ -112,8 +112,9 @@ class Laboratory:
         scored = unseen(self.dataset.require_split(split), [lambda: Fingerprints.of(dataset.in_split("train", "val"))])
         self.trials, self._validate = Trials(scored, folder / "matches"), validate
         self._datasets = [self.dataset, *others]
+        self._others = without_held_out(self.dataset, others)
         self._digests = [dataset_digest(with_image_sizes(part)) for part in self._datasets]
-        truth, counts = self.trials.truth, seen_counts(Mixture.of(self.dataset, others).graphs, split)
+        truth, counts = self.trials.truth, seen_counts(Mixture.of(self.dataset, self._others).graphs, split)
         subsets = (shot_masks(counts.of_relations(truth)) if counts else {}) | {"all": truth.edge_type >= 0}
         self.held_out = HeldOut(truth, subsets, f"the {len(truth):,} images of the {split} split")
 
@@ -155,7 +156,7 @@ class Laboratory:
         return folders
 
     def _schedule(self, variant: Variant) -> Schedule:
-        mixture = Mixture.of(self.dataset, self._datasets[1 : variant.datasets])
+        mixture = Mixture.of(self.dataset, [self.dataset, *self._others][1 : variant.datasets])
         training = training_graphs(mixture.graphs)
         return Schedule(training, Origin(RunFolder("")).fitted(variant.settings, training), mixture.visits(training))
 
@@ -193,7 +194,10 @@ class Laboratory:
         """The folder of the finished run with these settings. Processes may share the laboratory."""
         local = [content_digest(path) for path in settings.local_sources().values()]
         data = " ".join(self._digests[:datasets])
-        key = data, self._validate, settings.portable().model_dump_json(), local, parent and parent.name[-12:]
+        # An experiment measures recall, which no judge changes.
+        settings = settings.updated({"judge_steps": 0})
+        described = settings.portable().model_dump_json(exclude={"judge_steps"})
+        key = data, self._validate, described, local, parent and parent.name[-12:]
         digest, runs = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:12], self.folder / "runs"
         runs.mkdir(parents=True, exist_ok=True)
         with lock(runs / f".{digest}.lease"):

@@ -27,18 +27,12 @@ class Mixture:
 
     @classmethod
     def of(cls, first: GraphSet, others: Sequence[GraphSet] = ()) -> "Mixture":
-        """`first` has its splits. What those hold out is not trained on through another dataset."""
-        parts, held_out = [first], Fingerprints.of(first.in_split("val", "test") if others else first[:0])
+        """All have their splits."""
+        parts = [first]
         for number, other in enumerate(others, start=2):
-            training = with_splits(other).require_split("train").require_labels()
-            if (is_held_out := held_out.recognises(training)).any():
-                note(
-                    f"{other.source}: left out {int(is_held_out.sum()):,} graphs that {first.source} has in val or test"
-                )
-            training = training[~is_held_out]
-            parts.append(
-                replace(training, image_id=[f"{image_id} of dataset {number}" for image_id in training.image_id])
-            )
+            training = other.in_split("train")
+            ids = [f"{image_id} of dataset {number}" for image_id in training.image_id]
+            parts.append(replace(training, image_id=ids))
         names = [part.in_split("train", "val").used_vocabulary() for part in parts]
         dataset_of = {image_id: number for number, part in enumerate(parts) if number for image_id in part.image_id}
         return cls(GraphSet.concatenate(parts) if others else first, names, dataset_of)
@@ -60,3 +54,18 @@ class Mixture:
             wanted = round(LEAST_SHARE / (1 - LEAST_SHARE) * int((~few).sum()) / max(int(few.sum()), 1))
             visits[few] = visits[few].clamp(min=min(wanted, MOST_REPEATS))
         return visits
+
+
+def without_held_out(first: GraphSet, others: Sequence[GraphSet]) -> list[GraphSet]:
+    """The others' training and validation graphs, less those that `first`, which has its splits, holds out."""
+    held_out = Fingerprints.of(first.in_split("val", "test") if others else first[:0])
+    kept = []
+    for other in map(with_splits, others):
+        other.require_split("train").require_labels()
+        # Only a judge has a use for the validation graphs of a further dataset, and only for false claims among them.
+        seen = other.in_split("train") if other.holds.all() else other.in_split("train", "val")
+        is_held_out = held_out.recognises(seen)
+        if is_held_out.any():
+            note(f"{other.source}: left out {int(is_held_out.sum()):,} graphs that {first.source} has in val or test")
+        kept.append(seen[~is_held_out])
+    return kept

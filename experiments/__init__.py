@@ -1,0 +1,1 @@
+"""The scripts and files behind the figures in the manual."""

@@ -1,0 +1,1 @@
+"""Labelling claims for the judge, and measuring it."""
