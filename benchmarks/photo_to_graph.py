@@ -3,12 +3,14 @@
 python -m benchmarks.photo_to_graph RUN PHOTOS
 """
 
+import copy
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
@@ -60,10 +62,16 @@ def main(run: str, photos: Path, count: int = 16, repeats: int = 3) -> None:
         if ours is None:
             raise typer.BadParameter("the run has no open-vocabulary detector to compare with")
         detector = Baseline(ours.name, ours.queries(loaded.knowledge.vocabulary.objects))
-        source.warm([Photo(str(cached))], show=False)  # this also converts the detector
+        outputs = loaded.predictor.extra_outputs("sgdet", probabilities=True)
+        source.warm([Photo(str(cached))], also=outputs, show=False)  # this also converts the detector
 
         baseline, after = in_turn(detector, paths), f"after the encoder, {len(loaded.predict(cached).y)} objects"
-        works = {"one at a time": in_turn(loaded.predict, paths), after: lambda: loaded.predict(cached)}
+        works = {"one at a time": in_turn(loaded.predict, paths)}
+        if loaded.predictor.judge:
+            unjudged = copy.copy(loaded)
+            unjudged.predictor = replace(loaded.predictor, judge=None)
+            works["the same without the judge"] = in_turn(unjudged.predict, paths)
+        works[after] = lambda: loaded.predict(cached)
         single = medians({"baseline": baseline, **works}, repeats=len(paths))
         rows = [[name, 1000 * time, single["baseline"] / time] for name, time in single.items()]
         rows[-1][-1] = f"{single[after] / single['one at a time']:.1%} of ours"

@@ -82,11 +82,11 @@ class Description(BaseModel, frozen=True):
         # Whether mirroring is safe depends on the names. A child gets a judge even if this run has none.
         return settings.model_copy(update={**detection, "flip": False, "judge_steps": settings.judge_steps or None})
 
-    def of_copy(self, weights_digest: str) -> Self:
+    def of_copy(self, weights_digest: str, judge_steps: int | None) -> Self:
         """For a copy of this run, whose weights have that digest, which gets another judge."""
         changes = {
             "format_version": FORMAT_VERSION,
-            "settings": self.settings.portable(),
+            "settings": self.settings.portable().model_copy(update={"judge_steps": judge_steps}),
             "earlier_settings": self.earlier_settings and self.earlier_settings.portable(),
             "parent_digest": weights_digest,
         }
@@ -218,8 +218,9 @@ class RunFolder:
         write_text(self._description, description.model_dump_json(indent=1) + "\n")
 
     def inherit_judge(self, parent: "RunFolder") -> None:
-        if parent.judge.exists():
-            for file, copy in zip(parent.judge.required(), self.start_judge, strict=True):
+        judge = parent.judge if parent.judge.exists() else parent.start_judge  # an interrupted run has only that one
+        if judge.exists():
+            for file, copy in zip(judge.required(), self.start_judge, strict=True):
                 shutil.copyfile(file, copy)
 
     def files(self) -> list[Path]:

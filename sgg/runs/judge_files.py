@@ -13,7 +13,7 @@ from sgg.runs.tensors import read_tensors, rebuilt, write_tensors
 
 
 class JudgeFiles(NamedTuple):
-    """Prediction needs only the `weights`. They are written last, so a judge that has them is whole."""
+    """The `weights` are written last, so a judge that has them is whole."""
 
     memory: Path  # what a child rehearses
     fingerprints: Path  # of the images that it has learned from, and the relation model has not

@@ -43,7 +43,7 @@ from sgg.training.checks import (
     training_graphs,
 )
 from sgg.training.judging.lessons import lists_claims
-from sgg.training.judging.stage import JudgeStage, are_corrections, train_judge_alone
+from sgg.training.judging.stage import MOST_CORRECTIONS, JudgeStage, are_corrections, train_judge_alone
 from sgg.training.loop import Loop
 from sgg.training.origin import Origin
 from sgg.training.step import JointStep
@@ -175,22 +175,29 @@ def train(
 def _train_judge_alone(
     datasets: Sequence[GraphSet], origin: Origin, settings: Settings, *, device: Device, force: bool
 ) -> float:
-    if origin.stored and origin.folder.is_finished():
-        note(f"{origin.folder.path} has already finished")
-        return 0
+    if origin.stored:
+        raise InputError(
+            f"{origin.folder.path} already holds a run, and --judge-only has nothing to resume; choose another --out"
+        )
     if origin.parent is None:
         raise InputError("--judge-only teaches the judge of a finished run; name that run with --from")
-    note(f"only the judge learns, so the names and scores stay those of {origin.parent.folder.path}")
+    note(
+        f"only the judge learns, so the names and scores stay those of {origin.parent.folder.path}; "
+        "to fine-tune those too, set --epochs and leave out --judge-only"
+    )
     started = time.perf_counter()
-    # Nothing is chosen here by validation, so claims that have no split all train.
-    first, *others = [
-        with_splits(dataset) if any(dataset.split) else replace(dataset, split=["train"] * len(dataset))
-        for dataset in datasets
-    ]
+    first, *others = map(_with_judge_splits, datasets)
     first.require_split("train")
     datasets = [first, *without_held_out(first, others)]
     train_judge_alone(datasets, origin.folder, origin.parent, settings, pick_device(device), force=force)
     return time.perf_counter() - started
+
+
+def _with_judge_splits(dataset: GraphSet) -> GraphSet:
+    """A few corrections without splits are all learned. Any other dataset keeps its test split, as in every command."""
+    if any(dataset.split) or len(dataset.holds) > MOST_CORRECTIONS or not lists_claims(dataset):
+        return with_splits(dataset)
+    return replace(dataset, split=["train"] * len(dataset))
 
 
 def fresh_step(

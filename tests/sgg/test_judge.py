@@ -2,6 +2,7 @@
 
 import copy
 import json
+import shutil
 from dataclasses import replace
 from itertools import permutations
 
@@ -12,9 +13,11 @@ from PIL import Image
 import sgg
 from graphs import InputError, from_records, load_dataset, read_graphs, write_graphs
 from graphs.core.records import to_records
+from graphs.datasets.splits import with_splits
 from sgg.runs.folder import RunFolder
 from sgg.runs.tensors import read_tensors
 from sgg.training.judging.lessons import Kind, Material, lists_claims
+from sgg.training.judging.train import train_judge
 
 
 @pytest.fixture(scope="module")
@@ -252,6 +255,27 @@ def test_a_child_without_false_claims_inherits_the_judge(folder, run, toy, claim
     scores = sgg.load(tmp_path / "child").evaluate(claims, task="claims")
 
     assert scores["calibrated"] and scores["all"]["AUC"] > 90
+
+
+def test_judge_only_spares_the_test_split_of_annotations_without_splits(open_run, toy, on_owl, tmp_path):
+    unsplit = replace(toy.in_split("test"), split=[""] * toy.split.count("test"))
+
+    sgg.train(unsplit, tmp_path / "child", on_owl, start_from=open_run, judge_only=True)
+
+    is_test = [split == "test" for split in with_splits(unsplit).split]
+    assert any(is_test) and (~sgg.load(tmp_path / "child").fingerprints().recognises(unsplit)).tolist() == is_test
+
+
+def test_judge_only_leaves_a_run_that_was_written_meanwhile(open_run, toy, on_owl, tmp_path, monkeypatch):
+    def with_a_rival(*arguments):
+        shutil.copytree(open_run, tmp_path / "child")
+        return train_judge(*arguments)
+
+    monkeypatch.setattr("sgg.training.judging.stage.train_judge", with_a_rival)
+
+    with pytest.raises(InputError, match="stays"):
+        sgg.train(toy, tmp_path / "child", on_owl, start_from=open_run, judge_only=True)
+    assert RunFolder(tmp_path / "child").weights_digest() == RunFolder(open_run).weights_digest()
 
 
 def test_a_name_that_only_the_test_split_has_plays_no_part(folder, claims, tmp_path):

@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 import torch
 from torch import Generator, Tensor
+from torch.nn.functional import pad
 
 from graphs.core.graph_set import GraphSet
 from graphs.core.record_form import Record
@@ -159,7 +160,9 @@ def claim_lessons(
     graph = graphs.node_graph[claims.ends[0]]  # [K]
     is_understood = torch.tensor([lexicon.understands(meaning) for meaning in claims.meanings], dtype=torch.bool)
     is_usable = ((kind != Kind.DERIVED) | is_understood[claims.meaning_rows]) & (claims.ends[0] != claims.ends[1])
-    is_usable &= (kind == Kind.JUDGED) | (kind == Kind.POSED) | ~is_validation[graph]
+    has_origin = pad(graphs.relation_columns.has_key("origin", len(holds)), (0, len(derived_holds)))
+    can_calibrate = (kind == Kind.JUDGED) | ((kind == Kind.POSED) & has_origin)
+    is_usable &= can_calibrate | ~is_validation[graph]
 
     parts = []
     first_graph = 0

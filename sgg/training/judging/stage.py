@@ -32,6 +32,8 @@ def are_corrections(datasets: Sequence[GraphSet], parent: Parent | None, setting
     """Whether these are a few verdicts on a run's answers, from which its judge alone should learn."""
     if parent is None or not parent.folder.judge.exists() or _changed_settings(parent, settings):
         return False
+    if "epochs" not in settings.automatic and "epochs" in parent.description.settings.automatic:
+        return False  # whoever sets the epochs wants the relation model to train
     claims = sum(len(dataset.holds) for dataset in datasets)
     return claims <= MOST_CORRECTIONS and all(map(lists_claims, datasets))
 
@@ -65,7 +67,7 @@ class JudgeStage:
         datasets = _without_trained_validation(self.datasets)
         of_relation_model = folder.fingerprints(folder.description())
         is_familiar = []
-        further = folder.start_judge.joined_with(Fingerprints([], []))
+        judge_fingerprints = folder.start_judge.joined_with(Fingerprints([], []))
         for dataset, teaches_relations in zip(datasets, self.teach_relations, strict=True):
             is_known = (
                 torch.ones(len(dataset), dtype=torch.bool)
@@ -74,7 +76,7 @@ class JudgeStage:
             )
             is_familiar.append(is_known & _is_training(dataset))
             # A further dataset's validation graphs are new to the relation model, even if it trains on that dataset.
-            further = further.joined(Fingerprints.of(dataset[~is_known | ~_is_training(dataset)]))
+            judge_fingerprints = judge_fingerprints.joined(Fingerprints.of(dataset[~is_known | ~_is_training(dataset)]))
 
         parent = None
         if folder.start_judge.exists():
@@ -84,8 +86,10 @@ class JudgeStage:
         plain = replace(plain, embed=lambda names: embedded(tuple(names)))
         trained = train_judge(datasets, is_familiar, plain, self.settings, parent)
 
+        if folder.is_replaced():
+            raise InputError(f"another command has replaced the run in {folder.path}, so this one stops")
         write_tensors(folder.judge.memory, trained.memory)
-        write_tensors(folder.judge.fingerprints, further.tensors())
+        write_tensors(folder.judge.fingerprints, judge_fingerprints.tensors())
         folder.judge.write(trained.judge)
 
 
@@ -120,10 +124,10 @@ def train_judge_alone(
     if not model.has_judge:
         raise InputError(f"{parent.folder.path} has the model {settings.model}, which can have no judge")
     changed = _changed_settings(parent, settings)
-    if changed or settings.judge_steps == 0:
-        raise InputError(
-            f"--judge-only keeps the run's settings, so it cannot change {', '.join(changed) or 'judge_steps'}"
-        )
+    if changed:
+        raise InputError(f"--judge-only keeps the run's settings, so it cannot change {', '.join(changed)}")
+    if settings.judge_steps == 0:
+        raise InputError("--judge-only trains a judge, so judge_steps cannot be 0")
     if not parent.folder.is_finished():
         raise InputError(f"{parent.folder.path} has not finished its training; `train --resume` goes on")
     stage = JudgeStage.of(datasets, [False] * len(datasets), settings)
@@ -135,11 +139,12 @@ def train_judge_alone(
             copy.parent.mkdir(exist_ok=True)
             shutil.copyfile(file, copy)
         draft = RunFolder(scratch)
-        draft.write_description(parent.description.of_copy(parent.folder.weights_digest()))
+        draft.write_description(parent.description.of_copy(parent.folder.weights_digest(), settings.judge_steps))
         draft.inherit_judge(parent.folder)
-        stage(predictor, draft)
+        stage(predictor, RunFolder(scratch))
         draft.finish()
-        out.remove_results()
+        if not out.is_replaced():  # or else another command's run stays, and this one is kept beside it
+            out.remove_results()
 
 
 def _changed_settings(parent: Parent, settings: Settings) -> list[str]:
