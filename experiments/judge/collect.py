@@ -9,14 +9,12 @@ photos' sources, the starter also finds stray boxes for the things that were jud
 import json
 import re
 from pathlib import Path
-from typing import Any
 
 import typer
 
 import sgg
+from graphs.core.record_form import Record
 from graphs.support.console import note
-
-Record = dict[str, Any]
 
 BOXES_PER_ABSENT_NAME = 2
 _VERDICT = re.compile(r"(\d+)([TF?])(?:=(.+))?")

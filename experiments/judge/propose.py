@@ -63,7 +63,7 @@ def roles(subject: str | None, predicate: str, target: str | None) -> set[tuple]
 
 
 def own_claims(run: sgg.Run, photo: str, rng: Random) -> tuple[list[Box], list[dict[str, Any]]]:
-    """A random four of the best 20 relations that the run gives a bare photo, with their probabilities."""
+    """A random few of the best 20 relations that the run gives a bare photo, with their probabilities."""
     graph = run.predict(photo).to_record()
     relations = rng.sample(graph["relations"][:20], min(RANKED, len(graph["relations"])))
     rows = sorted({relation[end] for relation in relations for end in ("subject", "object")})

@@ -348,9 +348,13 @@ class GraphSet(Sequence["SceneGraph"]):
         """The same graphs with these labels and former labels, less the plausibility of earlier changes."""
         return replace(self, y=y, original=original, object_columns=self.object_columns.without_keys(BEFORE, AFTER))
 
+    def split_mask(self, *splits: str) -> Tensor:
+        """[G] which graphs are in one of these splits."""
+        return torch.tensor([split in splits for split in self.split], dtype=torch.bool)
+
     def in_split(self, *splits: str) -> "GraphSet":
         """The graphs of these splits; there may be none."""
-        return self.select([index for index, split in enumerate(self.split) if split in splits])
+        return self[self.split_mask(*splits)]
 
     def require_split(self, split: str) -> "GraphSet":
         """The graphs of a split that has to be there."""

@@ -21,7 +21,6 @@ from sgg.layers.cells.scores import CellScores
 RIVAL_SCORE = 0.12  # a detection with a lower score is a guess, and no rival
 SAME_THING = 0.7  # from this IoU on, two boxes show one thing, so neither is the other's rival
 _MOST_RIVALS = 5  # of a claim: those nearest to its ends
-_LEVEL_CELLS = 32
 # These bring the detector's logits, and the logarithms of beliefs, near a mean of 0 and a spread of 1.
 _LOGIT_SHIFT = 3
 _LOGIT_SCALE = 0.5
@@ -68,12 +67,11 @@ def objects_of(graphs: GraphSet, vectors: Tensor, encoded: Encoded, encoder: Enc
     under_box = roi_align(encoded.hidden, map_boxes, photo, size=1).flatten(1)
     tokens[has_photo] = torch.cat([matched, under_box], dim=1).half().cpu()
 
-    levels = cells.salience.topk(min(_LEVEL_CELLS, cells.salience.size(1))).values.mean(dim=1)  # [P]
     columns = [
         (cells.logits[photo[:, None], rows, label[:, None]] * weights).sum(dim=1),
         cells.logits.amax(dim=1)[photo, label],
         (cells.salience[photo[:, None], rows] * weights).sum(dim=1),
-        levels[photo],
+        cells.levels()[photo],
     ]
     logits[has_photo] = _LOGIT_SCALE * (torch.stack(columns, dim=1).cpu() + _LOGIT_SHIFT)
     return objects

@@ -113,7 +113,7 @@ class Cut:
 
     def __call__(self, prediction: Prediction) -> GraphSet:
         ranked = prediction.ranked(top=self.top, unconstrained=self.unconstrained)
-        if self.threshold is None:
-            return prediction.with_probabilities(ranked)
-        scores = triplet_scores(ranked.score, ranked.edge_index, ranked.edge_score)
-        return prediction.with_probabilities(ranked.with_relations((scores >= self.threshold).nonzero()[:, 0]))
+        if self.threshold is not None:
+            scores = triplet_scores(ranked.score, ranked.edge_index, ranked.edge_score)
+            ranked = ranked.with_relations((scores >= self.threshold).nonzero()[:, 0])
+        return prediction.with_probabilities(ranked)

@@ -128,7 +128,10 @@ def train(
     if min(settings.batch_size, len(training)) < fabric.world_size:
         raise InputError(f"{fabric.world_size} processes need a batch_size, and training graphs, of at least as many")
     source = CachedEncoder(replace(encoder, device=fabric.device))
-    map_shape = _fill_cache(source, seen, with_photo, settings, fabric) if with_photo else origin.map_shape
+    if with_photo:
+        map_shape = _fill_cache(source, seen, with_photo, settings, fabric, has_judge=has_judge)
+    else:
+        map_shape = origin.map_shape
     needs_proposals = settings.task == "sgdet" and encoder.yields("proposals") and not model.finds_boxes
     proposals = _proposals(source, training, fabric) if needs_proposals else None
 
@@ -224,10 +227,9 @@ def fresh_step(
 
 
 def _fill_cache(
-    source: CachedEncoder, seen: GraphSet, with_photo: GraphSet, settings: Settings, fabric: Fabric
+    source: CachedEncoder, seen: GraphSet, with_photo: GraphSet, settings: Settings, fabric: Fabric, *, has_judge: bool
 ) -> tuple[int, int, int]:
     """Cache the maps of the `seen` graphs, and degraded copies of those that train. Returns the shape of a map."""
-    has_judge = model_class(settings.model).has_judge and settings.judge_steps != 0
     with failing_together(fabric):
         source.warm(photos_of(share_of(seen, fabric)), also=["hidden"] if has_judge else [], show=fabric.is_global_zero)
         if settings.degraded_share:

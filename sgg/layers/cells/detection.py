@@ -14,7 +14,6 @@ PRIOR_WEIGHT = 0.35  # of a class's prior, beside the detector's logit
 SUPPRESSING_IOU = 0.4  # from this overlap on, two boxes of one class are one object
 _MOST_CANDIDATES = 1000  # (cell, class) entries of one map that enter the suppression
 _SURVIVORS_PER_DETECTION = 4  # so many times more candidates are scored than are kept, as the score reorders them
-_LEVEL_CELLS = 32  # a map's level is the mean salience of so many of its most salient cells
 _LOWEST_LEVEL = -3.5  # the level is subtracted, so without this floor a blank photo's detections would get a bonus
 
 # A logistic regression of "is an annotated object" on GQA's training photos. experiments/detection_score.py fits it.
@@ -39,7 +38,7 @@ class Candidates(NamedTuple):
     boxes: Tensor  # [K, 4] in fractions of the map
     labels: Tensor  # [K]
     logits: Tensor  # [K] the detector's, with the class's prior
-    level: Tensor  # the mean salience of the map's most salient cells; all of a photo's logits rise and fall with it
+    level: Tensor  # of the map; see `CellScores.levels`
     rank: Tensor  # [K] log(1 + how many better candidates have the same class)
 
     def scores(self) -> Tensor:
@@ -71,7 +70,7 @@ def candidates(cells: CellScores, names: Names, extent: Tensor, *, most: int) ->
     logits = (logits + PRIOR_WEIGHT * names.prior).masked_fill(~is_usable, -torch.inf)
     logits = logits.flatten(1)  # [P, T × classes]
     best_logits, best_entries = logits.topk(min(_MOST_CANDIDATES, logits.size(1)))
-    levels = cells.salience.topk(min(_LEVEL_CELLS, boxes.size(1))).values.mean(dim=1).clamp(min=_LOWEST_LEVEL)
+    levels = cells.levels().clamp(min=_LOWEST_LEVEL)
 
     by_map = []
     for image in range(len(boxes)):

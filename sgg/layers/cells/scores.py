@@ -9,6 +9,7 @@ from graphs.core.boxes import iou
 from sgg.features.owl.heads import CellLayout
 
 MATCHED_CELLS = 4
+_LEVEL_CELLS = 32
 # The weights of a cell's fit to a box. A tenth less IoU costs about as much as 0.8 less salience.
 _OVERLAP_WEIGHT = 12
 _SALIENCE_WEIGHT = 1.5
@@ -33,6 +34,10 @@ class CellScores(NamedTuple):
     def first(self, maps: int) -> "CellScores":
         """The scores of the first `maps` maps."""
         return CellScores(self.boxes[:maps], self.logits[:maps], self.salience[:maps])
+
+    def levels(self) -> Tensor:
+        """[P] the mean salience of each map's most salient cells. All of a photo's logits rise and fall with it."""
+        return self.salience.topk(min(_LEVEL_CELLS, self.salience.size(1))).values.mean(dim=1)
 
     def matched_cells(self, maps: Tensor, boxes: Tensor, map_of_box: Tensor) -> Tensor:
         """For each box, the weighted mean of the few cells that predict it best.

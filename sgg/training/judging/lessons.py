@@ -14,6 +14,7 @@ from graphs.core.graph_set import GraphSet
 from graphs.core.record_form import Record
 from graphs.core.records import from_records, to_records
 from graphs.support.console import progress
+from sgg.data.inputs import photo_mask
 from sgg.features.extractor import Output
 from sgg.features.photos import photos_of
 from sgg.judge.claims import Claims
@@ -95,7 +96,7 @@ class Material:
         graphs = GraphSet.concatenate(datasets)
         graphs = graphs.with_columns(relations={"kind": torch.cat(list(map(_kinds, datasets)))})
 
-        is_useful = (has_claims | has_names | ~_is_validation(graphs)) & (has_names | (graphs.node_ptr.diff() > 0))
+        is_useful = (has_claims | has_names | ~graphs.split_mask("val")) & (has_names | (graphs.node_ptr.diff() > 0))
         priority = (has_claims | has_names) + torch.rand(len(graphs), generator=generator)
         ranked = priority.argsort(descending=True, stable=True)
         kept = ranked[is_useful[ranked]][:MOST_GRAPHS].sort().values
@@ -148,7 +149,7 @@ def claim_lessons(
 ) -> Lessons[Evidence]:
     """The stated claims, and those that can be derived from the training graphs."""
     graphs = material.graphs
-    is_validation = _is_validation(graphs)
+    is_validation = graphs.split_mask("val")
     stated, is_negated = Claims.of(graphs)
     holds = graphs.holds != is_negated  # of the plain claim
     is_fact = holds & ~is_validation[graphs.edge_graph] & (stated.ends[0] != stated.ends[1])
@@ -178,7 +179,7 @@ def claim_lessons(
 
 def name_lessons(material: Material, predictor: Predictor, shape: JudgeShape, generator: Generator) -> Lessons[Objects]:
     """The labels of the photos' boxes, the names that are known to be wrong, and as many wrong ones at random."""
-    has_photo = torch.tensor([bool(path) for path in material.graphs.image_path])
+    has_photo = photo_mask(material.graphs)
     graphs = material.graphs[has_photo]
     records: list[Record] = []
     verdicts = []  # for each box: whether its name is right, and the kind of that lesson
@@ -207,7 +208,7 @@ def name_lessons(material: Material, predictor: Predictor, shape: JudgeShape, ge
         encoded = predictor.source(photos_of(batch), also=_also(shape))
         parts.append(objects_of(batch, vectors, encoded, predictor.encoder, token_width=shape.token_width))
     is_right, kind = torch.tensor(verdicts).T
-    return Lessons(Objects.joined(parts), is_right.float(), kind, _is_validation(graphs)[named.node_graph])
+    return Lessons(Objects.joined(parts), is_right.float(), kind, graphs.split_mask("val")[named.node_graph])
 
 
 def _also(shape: JudgeShape) -> list[Output]:
@@ -217,7 +218,3 @@ def _also(shape: JudgeShape) -> list[Output]:
 def _has_wrong_names(dataset: GraphSet) -> bool:
     has_stray = any('"stray"' in extras for extras in dataset.extras)
     return has_stray or bool(dataset.object_columns.has_key("not", len(dataset.y)).any())
-
-
-def _is_validation(graphs: GraphSet) -> Tensor:
-    return torch.tensor([split == "val" for split in graphs.split], dtype=torch.bool)

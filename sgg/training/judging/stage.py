@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 import torch
-from torch import Tensor
 
 from graphs.core.graph_set import GraphSet
 from graphs.datasets.fingerprints import Fingerprints
@@ -74,9 +73,10 @@ class JudgeStage:
                 if teaches_relations
                 else of_relation_model.recognises(dataset)
             )
-            is_familiar.append(is_known & _is_training(dataset))
+            is_trained_on = is_known & dataset.split_mask("train")
+            is_familiar.append(is_trained_on)
             # A further dataset's validation graphs are new to the relation model, even if it trains on that dataset.
-            judge_fingerprints = judge_fingerprints.joined(Fingerprints.of(dataset[~is_known | ~_is_training(dataset)]))
+            judge_fingerprints = judge_fingerprints.joined(Fingerprints.of(dataset[~is_trained_on]))
 
         parent = None
         if folder.start_judge.exists():
@@ -93,19 +93,15 @@ class JudgeStage:
         folder.judge.write(trained.judge)
 
 
-def _is_training(dataset: GraphSet) -> Tensor:
-    return torch.tensor([split == "train" for split in dataset.split], dtype=torch.bool)
-
-
 def _without_trained_validation(datasets: list[GraphSet]) -> list[GraphSet]:
     """Drop the validation graphs of a further dataset that any dataset trains on. They would spoil the calibration."""
     first, *others = datasets
-    if all(_is_training(other).all() for other in others):
+    if all(other.split_mask("train").all() for other in others):
         return datasets
     trained = Fingerprints.of(GraphSet.concatenate([dataset.in_split("train") for dataset in datasets]))
     kept = [first]
     for other in others:
-        is_validation = ~_is_training(other)
+        is_validation = ~other.split_mask("train")
         kept.append(other[~is_validation.masked_scatter(is_validation, trained.recognises(other[is_validation]))])
     return kept
 
